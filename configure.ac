@@ -1,0 +1,44 @@
+AC_PREREQ([2.69])
+AC_INIT([gpuverbs], [0.1.0])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_AWK
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+WARNINGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wundef -Wvla -Wpointer-arith"
+WARNINGS="$WARNINGS -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings"
+AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
+PKG_CHECK_MODULES([VERBS], [libibverbs])
+AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing (Debian: uthash-dev)])])
+
+PKG_CHECK_MODULES([MLX5], [libmlx5], [have_mlx5=yes], [have_mlx5=no])
+AM_CONDITIONAL([HAVE_MLX5], [test "$have_mlx5" = yes])
+AS_IF([test "$have_mlx5" = yes], [AC_DEFINE([HAVE_MLX5], [1], [Build the mlx5 link])])
+
+GV_CHECK_CUDA
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AS_IF([test "$have_mlx5" = no], [have_mlx5="no (libmlx5's headers are missing)"])
+AS_IF([test "$have_cmocka" = no], [have_cmocka="no (cmocka is missing)"])
+AC_MSG_NOTICE([$PACKAGE_STRING will be built with:
+  libfabric  $($PKG_CONFIG --modversion libfabric)
+  mlx5 link  $have_mlx5
+  CUDA       $cuda_summary
+  tests      $have_cmocka])
