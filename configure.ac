@@ -32,6 +32,11 @@ GV_CHECK_CUDA
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
+# For the yardstick, which counts instructions by single-stepping and compares with UCX.
+AM_CONDITIONAL([HAVE_X86_64], [test "$host_cpu" = x86_64])
+PKG_CHECK_MODULES([UCX], [ucx], [have_ucx=yes], [have_ucx=no])
+AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
