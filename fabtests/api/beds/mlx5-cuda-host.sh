@@ -1,0 +1,2 @@
+#!/bin/bash
+exec "$GV_SOURCE/fabtests/api/run" mlx5 --memory cuda-host

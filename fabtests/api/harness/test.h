@@ -1,0 +1,81 @@
+/*
+ * Declaring tests and checking results.
+ *
+ * Each test runs in fresh processes, its ranks, forked before any libfabric or CUDA call. A test
+ * may therefore change the environment, and ends at its first failed check.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* The values of --memory that a test is run with. */
+enum applies { ANY_MEMORY, HOST_ONLY, CUDA_ONLY };
+
+struct test {
+	const char *file, *name;
+	void (*run)(void);
+	int ranks;
+	enum applies applies;
+	bool gpuverbs_only; /* checks a promise that libfabric does not ask of every provider */
+	bool kills_a_rank;
+	struct test *next;
+};
+
+void test_register(struct test *test);
+
+/* TEST(name, ranks, further members of struct test) { body } */
+#define TEST(id, ...)                                                                  \
+	static void id(void);                                                          \
+	static __attribute__((constructor)) void id##_register(void)                   \
+	{                                                                              \
+		static struct test test = {                                            \
+			.file = __FILE__, .name = #id, .run = id, .ranks = __VA_ARGS__ \
+		};                                                                     \
+		test_register(&test);                                                  \
+	}                                                                              \
+	static void id(void)
+
+struct options {
+	bool sender_on_gpu, receiver_on_gpu;
+	bool deny_cross_memory;
+	const char *bed;
+	unsigned int seconds;
+	uint64_t seed;
+};
+
+extern struct options options;
+
+static inline bool uses_gpu(void)
+{
+	return options.sender_on_gpu || options.receiver_on_gpu;
+}
+
+/* Skips the test unless --bed is one of the space-separated names. */
+void need_bed(const char *names);
+bool on_bed(const char *names);
+
+/* Says what the test is doing, for the report of a failure or a hang. */
+__attribute__((format(printf, 1, 2))) void note(const char *format, ...);
+__attribute__((format(printf, 1, 2), noreturn)) void skip(const char *format, ...);
+__attribute__((format(printf, 3, 4), noreturn)) void fail_at(const char *file, int line,
+							     const char *format, ...);
+void check_eq_at(const char *file, int line, const char *what, int64_t found, int64_t wanted);
+
+#define fail(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
+#define check(condition) ((condition) ? (void)0 : fail("%s is false", #condition))
+#define check_eq(found, wanted) \
+	check_eq_at(__FILE__, __LINE__, #found, (int64_t)(found), (int64_t)(wanted))
+#define must(call) check_eq_at(__FILE__, __LINE__, #call, call, 0)
+
+/* A seeded number below the limit. */
+uint64_t random_below(uint64_t *state, uint64_t limit);
+
+/* For the runner: how a rank says that it skipped, and makes a crash or a hang explain itself. */
+enum { EXIT_SKIPPED = 77 };
+void report_fatal_signals(void);
