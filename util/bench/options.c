@@ -1,0 +1,224 @@
+#include "options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu.h"
+
+#define LARGEST_SIZE (1UL << 40)
+
+static const char usage[] =
+	"Usage: gpuverbs-bench [OPTION]...\n"
+	"Measure latency, message rate and bandwidth between two processes.\n\n"
+	"  -p, --provider NAME     the provider (FI_PROVIDER, else gpuverbs)\n"
+	"  -d, --domain NAME       its domain (the first)\n"
+	"  -a, --against NAME      alternate with a second provider, and compare\n"
+	"  -o, --operations LIST   of tagged, write and read (tagged)\n"
+	"  -s, --sizes LIST        in bytes, or with K, M or G (8,64,512,4K,64K,1M)\n"
+	"  -m, --memory KIND[,KIND]  host, cuda or cuda:DEVICE, for both sides or each (host)\n"
+	"  -c, --cpus CPU,CPU      the two sides' processors (two different cores)\n"
+	"  -t, --time SECONDS      spent on each figure (0.25)\n"
+	"  -k, --check-all         check every transfer, not only the last of each batch\n"
+	"  -h, --help              print this text\n";
+
+static const struct option flags[] = {
+	{ "provider", required_argument, NULL, 'p' },
+	{ "domain", required_argument, NULL, 'd' },
+	{ "against", required_argument, NULL, 'a' },
+	{ "operations", required_argument, NULL, 'o' },
+	{ "sizes", required_argument, NULL, 's' },
+	{ "memory", required_argument, NULL, 'm' },
+	{ "cpus", required_argument, NULL, 'c' },
+	{ "time", required_argument, NULL, 't' },
+	{ "check-all", no_argument, NULL, 'k' },
+	{ "help", no_argument, NULL, 'h' },
+	{ 0 },
+};
+
+static char *trim(char *text)
+{
+	size_t len = strlen(text);
+
+	while (len && isspace((unsigned char)text[len - 1]))
+		text[--len] = '\0';
+	return text + strspn(text, " \t");
+}
+
+/* Cuts a list at its commas, leaving out spaces and empty items. */
+static size_t split(char *list, char **items, size_t most, const char *flag)
+{
+	size_t count = 0;
+
+	while (list) {
+		char *item = trim(strsep(&list, ","));
+
+		if (!*item)
+			continue;
+		if (count == most)
+			fail("%s takes at most %zu value%s", flag, most, most == 1 ? "" : "s");
+		items[count++] = item;
+	}
+	if (!count)
+		fail("%s needs a value", flag);
+	return count;
+}
+
+static char *single(char *text, const char *flag)
+{
+	split(text, &text, 1, flag);
+	return text;
+}
+
+static int parse_index(const char *text, const char *what)
+{
+	char *end;
+	unsigned long value = strtoul(text, &end, 10);
+
+	if (end == text || *end || value > INT_MAX)
+		fail("'%s' is not the number of a %s", text, what);
+	return (int)value;
+}
+
+static size_t parse_size(const char *text)
+{
+	static const char *const units[][3] = { { "", "B", "bytes" },
+						{ "K", "KB", "KiB" },
+						{ "M", "MB", "MiB" },
+						{ "G", "GB", "GiB" } };
+	char *unit;
+	unsigned long count = strtoul(text, &unit, 10);
+
+	for (int power = 0; power < 4 && isdigit((unsigned char)*text); power++) {
+		for (int spelling = 0; spelling < 3; spelling++) {
+			if (strcasecmp(trim(unit), units[power][spelling]) != 0)
+				continue;
+			if (count > LARGEST_SIZE >> (10 * power))
+				fail("size '%s' is over the limit of 1024G", text);
+			return count << (10 * power);
+		}
+	}
+	fail("size '%s' is not a whole number of bytes, K, M or G", text);
+}
+
+static const struct operation *parse_operation(const char *name)
+{
+	for (const struct operation *operation = operations; operation->name; operation++)
+		if (strcasecmp(name, operation->name) == 0)
+			return operation;
+	fail("operation '%s' is not tagged, write or read", name);
+}
+
+static struct memory parse_memory(char *text)
+{
+	const char *kind = trim(strsep(&text, ":"));
+
+	if (strcasecmp(kind, cuda_memory.name) == 0)
+		return (struct memory){ .kind = &cuda_memory,
+					.device = text ? parse_index(text, "CUDA device") : 0 };
+	if (strcasecmp(kind, host_memory.name) != 0)
+		fail("memory '%s' is not host, cuda or cuda:DEVICE", kind);
+	if (text)
+		fail("host memory has no device '%s'", text);
+	return (struct memory){ .kind = &host_memory };
+}
+
+static int parse_cpu(const char *text)
+{
+	int cpu = parse_index(text, "processor");
+
+	if (!cpu_allowed(cpu))
+		fail("processor %d is not one that this process may run on", cpu);
+	return cpu;
+}
+
+static double parse_seconds(const char *text)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (*end || !(seconds > 0 && seconds <= 3600))
+		fail("time '%s' is not a number of seconds above 0 and up to 3600", text);
+	return seconds;
+}
+
+static void apply(struct options *options, int flag, char *value)
+{
+	char *items[MAX_ITEMS];
+	size_t count;
+
+	switch (flag) {
+	case 'p':
+		options->providers[0] = single(value, "--provider");
+		break;
+	case 'a':
+		options->providers[1] = single(value, "--against");
+		options->provider_count = 2;
+		break;
+	case 'd':
+		options->domain = single(value, "--domain");
+		break;
+	case 'o':
+		options->operation_count = split(value, items, MAX_ITEMS, "--operations");
+		for (size_t i = 0; i < options->operation_count; i++)
+			options->operations[i] = parse_operation(items[i]);
+		break;
+	case 's':
+		options->size_count = split(value, items, MAX_ITEMS, "--sizes");
+		for (size_t i = 0; i < options->size_count; i++)
+			options->sizes[i] = parse_size(items[i]);
+		break;
+	case 'm':
+		count = split(value, items, SIDES, "--memory");
+		options->memory[INITIATOR] = parse_memory(items[0]);
+		options->memory[RESPONDER] =
+			count == SIDES ? parse_memory(items[1]) : options->memory[INITIATOR];
+		break;
+	case 'c':
+		if (split(value, items, SIDES, "--cpus") != SIDES)
+			fail("--cpus needs two processors, such as 0,1");
+		options->cpus[INITIATOR] = parse_cpu(items[0]);
+		options->cpus[RESPONDER] = parse_cpu(items[1]);
+		break;
+	case 't':
+		options->seconds = parse_seconds(single(value, "--time"));
+		break;
+	case 'k':
+		options->check_all = true;
+		break;
+	case 'h':
+		fputs(usage, stdout);
+		exit(EXIT_SUCCESS);
+	default: /* getopt_long() has named the mistake */
+		exit(EXIT_FAILURE);
+	}
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+	const char *chosen = getenv("FI_PROVIDER");
+	int flag;
+
+	*options = (struct options){
+		.provider_count = 1,
+		.operations = { &operations[0] },
+		.operation_count = 1,
+		.sizes = { 8, 64, 512, 4 << 10, 64 << 10, 1 << 20 },
+		.size_count = 6,
+		.memory = { { .kind = &host_memory }, { .kind = &host_memory } },
+		.seconds = 0.25,
+	};
+	cpu_choose(options->cpus);
+	argv[0] = (char *)"gpuverbs-bench"; /* which begins getopt_long()'s messages */
+	while ((flag = getopt_long(argc, argv, "p:d:a:o:s:m:c:t:kh", flags, NULL)) != -1)
+		apply(options, flag, optarg);
+	if (optind < argc)
+		fail("unexpected argument '%s'", argv[optind]);
+	if (!options->providers[0] && chosen && *chosen)
+		options->providers[0] = single(strdup(chosen), "FI_PROVIDER");
+	if (!options->providers[0])
+		options->providers[0] = "gpuverbs";
+}
