@@ -21,10 +21,7 @@ static void try_levels(struct endpoint *ep, size_t len, enum order order)
 			buffer = start_recv(ep, SENDER, tag, len);
 		}
 		turn_end(ep, order);
-		if (rank == SENDER)
-			finish_send(ep, buffer);
-		else
-			finish_recv(ep, buffer, tag, len);
+		finish_transfer(ep, buffer, tag);
 	}
 }
 

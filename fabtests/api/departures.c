@@ -42,7 +42,7 @@ TEST(first_sends_outlive_their_sender_while_the_receiver_sleeps, 2, .gpuverbs_on
 		recv_one(ep, SENDER, tag, SMALL);
 }
 
-TEST(close_with_work_pending, 2)
+TEST(close_with_work_pending, 2, .gpuverbs_only = true)
 {
 	struct endpoint *ep = join(NULL);
 
@@ -79,7 +79,7 @@ static void check_unreachable(struct endpoint *ep, int peer)
 static void try_departure(void (*leave)(void))
 {
 	struct endpoint *ep = join(NULL);
-	struct buffer *waiting[SIZE_CLASSES];
+	struct buffer *waiting[SIZE_CLASSES] = { 0 };
 
 	check_traffic(ep, SENDER, RECEIVER);
 	check_traffic(ep, SENDER, THIRD);

@@ -227,11 +227,7 @@ TEST(every_tag_bit_counts, 2)
 					start_recv(ep, SENDER, 1ULL << (63 - bit), SMALL);
 		}
 		turn_end(ep, order);
-		for (int bit = 0; bit < 64; bit++) {
-			if (rank == SENDER)
-				finish_send(ep, buffers[bit]);
-			else
-				finish_recv(ep, buffers[bit], 1ULL << bit, SMALL);
-		}
+		for (int bit = 0; bit < 64; bit++)
+			finish_transfer(ep, buffers[bit], 1ULL << bit);
 	}
 }

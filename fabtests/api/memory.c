@@ -92,10 +92,7 @@ TEST(freed_and_allocated_again, 2)
 		note("round %lu", tag);
 		reuses += buffer->allocation == previous;
 		previous = buffer->allocation;
-		if (rank == SENDER)
-			finish_send(ep, buffer);
-		else
-			finish_recv(ep, buffer, tag, len);
+		finish_transfer(ep, buffer, tag);
 	}
 	barrier();
 	if (!reuses)

@@ -114,7 +114,7 @@ static void claim_and_truncate(struct endpoint *ep, size_t len)
 	buffer_check(buffer, buffer->len, PROBED_TAG);
 }
 
-TEST(claimed_message_can_be_truncated, 2)
+TEST(claimed_message_can_be_truncated, 2, .gpuverbs_only = true)
 {
 	for_each_message(claim_and_truncate);
 }

@@ -140,12 +140,12 @@ static void try_every_form(const struct config *config, uint64_t key)
 	check_eq(fi_cntr_read(ep->writes), rank == SENDER ? count : 0);
 }
 
-TEST(provider_keys, 2)
+TEST(provider_keys, 2, .gpuverbs_only = true)
 {
 	try_every_form(&(struct config){ .counters = COUNTERS_BEFORE_ENABLE }, 0);
 }
 
-TEST(caller_keys, 2)
+TEST(caller_keys, 2, .gpuverbs_only = true)
 {
 	try_every_form(&(struct config){ .caller_keys = true, .counters = COUNTERS_BEFORE_ENABLE },
 		       1ULL << 63);

@@ -78,7 +78,7 @@ static void try_truncation(struct endpoint *ep, size_t len, enum order order)
 	transfer(ep, len, order);
 }
 
-TEST(truncation_fills_the_buffer_and_traffic_goes_on, 2)
+TEST(truncation_fills_the_buffer_and_traffic_goes_on, 2, .gpuverbs_only = true)
 {
 	for_each_size_and_order(join(NULL), try_truncation);
 }

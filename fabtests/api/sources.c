@@ -63,7 +63,7 @@ TEST(stranger_is_heard_without_a_source, 2)
 TEST(early_messages_match_once_their_sender_is_inserted, 2)
 {
 	struct endpoint *ep = meet_as_stranger();
-	struct buffer *sent[SIZE_CLASSES];
+	struct buffer *sent[SIZE_CLASSES] = { 0 };
 
 	for (uint64_t tag = 0; rank == SENDER && tag < SIZE_CLASSES; tag++)
 		sent[tag] = start_send(ep, RECEIVER, tag, size_classes[tag]);

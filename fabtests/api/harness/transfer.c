@@ -142,6 +142,14 @@ const char *order_name(enum order order)
 	return order == SEND_FIRST ? "send first" : "receive first";
 }
 
+void finish_transfer(struct endpoint *ep, struct buffer *buffer, uint64_t tag)
+{
+	if (rank == SENDER)
+		finish_send(ep, buffer);
+	else
+		finish_recv(ep, buffer, tag, buffer->len);
+}
+
 void transfer(struct endpoint *ep, size_t len, enum order order)
 {
 	static uint64_t tag = TRAFFIC_TAG + MAX_RANKS;
@@ -154,10 +162,7 @@ void transfer(struct endpoint *ep, size_t len, enum order order)
 	else
 		buffer = start_recv(ep, SENDER, tag, len);
 	turn_end(ep, order);
-	if (rank == SENDER)
-		finish_send(ep, buffer);
-	else
-		finish_recv(ep, buffer, tag, len);
+	finish_transfer(ep, buffer, tag);
 }
 
 void for_each_size_and_order(struct endpoint *ep,

@@ -48,6 +48,9 @@ const char *order_name(enum order order);
 /* One message from SENDER to RECEIVER. */
 void transfer(struct endpoint *ep, size_t len, enum order order);
 
+/* Finishes the send on SENDER, and the receive of a whole buffer on RECEIVER. */
+void finish_transfer(struct endpoint *ep, struct buffer *buffer, uint64_t tag);
+
 /* Calls a function with each size class, in each order. */
 void for_each_size_and_order(struct endpoint *ep,
 			     void (*try)(struct endpoint *ep, size_t len, enum order order));
