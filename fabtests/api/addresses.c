@@ -142,6 +142,7 @@ ADDRESS_TEST(garbage_names_reach_nobody, .gpuverbs_only = true)
 
 	/* On a real fabric, garbage could be somebody's address. */
 	need_bed("shm mlx5 verbs model rxe");
+	give_up_soon();
 	ep = join(NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(sent); i++) {
 		struct name name = { 0 };

@@ -78,9 +78,11 @@ static void check_unreachable(struct endpoint *ep, int peer)
 /* RECEIVER leaves while SENDER waits for it. THIRD must not notice. */
 static void try_departure(void (*leave)(void))
 {
-	struct endpoint *ep = join(NULL);
 	struct buffer *waiting[SIZE_CLASSES] = { 0 };
+	struct endpoint *ep;
 
+	give_up_soon();
+	ep = join(NULL);
 	check_traffic(ep, SENDER, RECEIVER);
 	check_traffic(ep, SENDER, THIRD);
 	for (int i = 0; rank == SENDER && i < SIZE_CLASSES; i++) {
@@ -135,9 +137,13 @@ TEST(sender_killed_before_its_large_message_is_received, 2, .kills_a_rank = true
 
 TEST(peer_that_was_never_reachable, 1, .gpuverbs_only = true)
 {
-	struct endpoint *ep = join(NULL), *gone = endpoint_open(NULL);
-	const struct name name = gone->name;
+	struct endpoint *ep, *gone;
+	struct name name;
 
+	give_up_soon();
+	ep = join(NULL);
+	gone = endpoint_open(NULL);
+	name = gone->name;
 	endpoint_close(gone);
 	ep->peer[RECEIVER] = insert(ep, &name);
 	check_unreachable(ep, RECEIVER);

@@ -200,6 +200,12 @@ GPU_PATH_TEST(staging_without_gpudirect)
 	cross_mlx5("none", verify_staging);
 }
 
+GPU_PATH_TEST(staging_when_gpudirect_is_switched_off)
+{
+	setenv("FI_GPUVERBS_GPUDIRECT", " None", 1);
+	cross_mlx5("dmabuf,peermem", verify_staging);
+}
+
 static void verify_one_side_stages(size_t len)
 {
 	check(link_stat("mlx5", "staged_bytes") >= 3 * len || link_stat("mlx5", "reg_dmabuf"));

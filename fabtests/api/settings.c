@@ -40,12 +40,13 @@ SETTINGS_TEST(untidy_switch, 4)
 	check_eq(!!strstr(output(), "gpuverbs: link="), rank % 2);
 }
 
-SETTINGS_TEST(wrong_names_are_refused_and_quoted, 3)
+SETTINGS_TEST(wrong_values_are_refused_and_quoted, 4)
 {
 	static const struct {
 		const char *variable, *value, *culprit;
 	} cases[] = {
 		{ "FI_GPUVERBS_LINKS", "shm,mlx4,verbs", "mlx4" },
+		{ "FI_GPUVERBS_STATS", "maybe", "maybe" },
 		{ "FI_GPUVERBS_DEVICES", "absent_0:1", "absent_0" },
 		{ "FI_GPUVERBS_DEVICES", "mlx5_0:first", "first" },
 	};

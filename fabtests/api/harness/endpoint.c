@@ -141,6 +141,11 @@ fi_addr_t insert(struct endpoint *ep, const struct name *name)
 	return address;
 }
 
+void give_up_soon(void)
+{
+	setenv("FI_GPUVERBS_CONNECT_TIMEOUT", on_bed("rxe") ? "5" : "2", 1);
+}
+
 struct endpoint *meet(const struct config *config)
 {
 	struct endpoint *ep = endpoint_open(config);

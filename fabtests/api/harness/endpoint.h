@@ -74,6 +74,9 @@ struct endpoint *meet(const struct config *config);
 struct endpoint *join(const struct config *config);
 fi_addr_t insert(struct endpoint *ep, const struct name *name);
 
+/* Shortens the wait for a peer that never answers. Call it before any libfabric call. */
+void give_up_soon(void);
+
 /* Polls every open endpoint once. */
 void progress(void);
 void progress_for(int milliseconds);
