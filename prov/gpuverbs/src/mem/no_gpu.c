@@ -1,0 +1,89 @@
+/* A build without a GPU runtime: all memory is host memory, so no span has a GPU to pass here. */
+#include <errno.h>
+
+#include "mem/gpu_direct.h"
+
+bool gv_gpu_load(void)
+{
+	return false;
+}
+
+void gv_gpu_unload(void)
+{
+}
+
+struct gv_gpu *gv_gpu_find(const void *addr)
+{
+	return NULL;
+}
+
+bool gv_gpu_current_pci(char name[static 16])
+{
+	return false;
+}
+
+bool gv_gpu_needs_flush(const struct gv_gpu *gpu)
+{
+	return false;
+}
+
+int gv_gpu_read(void *to, const struct gv_span *from)
+{
+	return -EOPNOTSUPP;
+}
+
+int gv_gpu_write(const struct gv_span *to, const void *from)
+{
+	return -EOPNOTSUPP;
+}
+
+void *gv_gpu_stage_get(struct gv_gpu *gpu)
+{
+	return NULL;
+}
+
+void gv_gpu_stage_put(struct gv_gpu *gpu, void *stage)
+{
+}
+
+int gv_gpu_export(const struct gv_span *span, void *key, size_t *key_len)
+{
+	return -EOPNOTSUPP;
+}
+
+int gv_gpu_chunk_at(uintptr_t addr, struct gv_gpu_chunk *chunk)
+{
+	return -EOPNOTSUPP;
+}
+
+int gv_gpu_prepare(const struct gv_span *span)
+{
+	return -EOPNOTSUPP;
+}
+
+int gv_gpu_dmabuf(const struct gv_span *span, int *fd, uint64_t *offset)
+{
+	return -EOPNOTSUPP;
+}
+
+/* A peer built with a runtime may still offer its memory; the copier declines. */
+struct gv_copier *gv_copier_open(void)
+{
+	static char copier;
+
+	return (struct gv_copier *)&copier;
+}
+
+void gv_copier_close(struct gv_copier *copier)
+{
+}
+
+int gv_copier_pull(struct gv_copier *copier, const struct gv_span *to, const struct gv_remote *from,
+		   struct gv_done *done)
+{
+	return -EOPNOTSUPP;
+}
+
+void gv_copier_progress(struct gv_copier *copier)
+{
+}
