@@ -58,7 +58,7 @@ use_conda_forge() {
 		say "installing conda-forge's MPICH and libfabric 2 in $prefix"
 		rm -rf "$prefix"
 		micromamba create --quiet --yes --prefix "$prefix" --override-channels \
-			--channel conda-forge mpich 'libfabric>=2' 'libfabric-devel>=2' >/dev/null ||
+			--channel conda-forge mpich 'libfabric>=2' >/dev/null ||
 			{ say "micromamba failed: no MPICH or libfabric 2"; return; }
 		touch "$prefix/complete"
 	fi
@@ -130,7 +130,6 @@ case $#:${1:-} in
 	;;
 1:lint)
 	install_missing "${lint_packages[@]}"
-	use_conda_forge
 	.ci/lint
 	;;
 1:-h | 1:--help) usage ;;

@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # How the tests and the demo build and start MPI jobs over libfabric.
 
-# build_job MPICC OUTPUT
+# build_job MPICC OUTPUT [FLAG...]
 build_job() {
-	"$1" -std=gnu11 -O2 -o "$2" "${BASH_SOURCE[0]%/*}"/mpi/*.c
+	"$1" -std=gnu11 -O2 -o "$2" "${BASH_SOURCE[0]%/*}"/mpi/*.c "${@:3}"
 }
 
 # Debian's alternatives may give the plain names to another MPI.

@@ -7,6 +7,7 @@ here=$(realpath "${0%/*}")
 . "$here/traffic.sh"
 
 export MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1
+export MPIR_CVAR_ENABLE_HEAVY_YIELD=1 # there are more ranks than processors
 export MPICH_CC=cc # conda-forge's wrapper names a compiler that it does not install
 
 why_no_mpich() {
@@ -18,7 +19,7 @@ why_no_mpich() {
 }
 
 job_passes() {
-	[[ -x job ]] || build_job "$GV_MPICH/bin/mpicc" job || return
+	[[ -x job ]] || build_job "$GV_MPICH/bin/mpicc" job "-Wl,-rpath,$GV_MPICH/lib" || return
 	run_job "$1" "$2" "$GV_MPICH/bin/mpiexec" -launcher fork -iface lo -n "$2" ./job "${@:3}"
 }
 

@@ -154,7 +154,7 @@ static struct figure measure(const struct options *options, struct endpoint *end
 			     const struct pattern *pattern, size_t size, unsigned int slots)
 {
 	const size_t providers = options->provider_count;
-	struct series series[MAX_PROVIDERS];
+	struct series series[MAX_PROVIDERS] = { 0 };
 	size_t rounds = 0;
 	double start;
 

@@ -197,9 +197,17 @@ static void apply(struct options *options, int flag, char *value)
 	}
 }
 
-void options_parse(struct options *options, int argc, char **argv)
+static const char *default_provider(void)
 {
 	const char *chosen = getenv("FI_PROVIDER");
+	static char copy[128];
+
+	snprintf(copy, sizeof(copy), "%s", chosen ? chosen : "");
+	return *trim(copy) ? single(copy, "FI_PROVIDER") : "gpuverbs";
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
 	int flag;
 
 	*options = (struct options){
@@ -217,8 +225,6 @@ void options_parse(struct options *options, int argc, char **argv)
 		apply(options, flag, optarg);
 	if (optind < argc)
 		fail("unexpected argument '%s'", argv[optind]);
-	if (!options->providers[0] && chosen && *chosen)
-		options->providers[0] = single(strdup(chosen), "FI_PROVIDER");
 	if (!options->providers[0])
-		options->providers[0] = "gpuverbs";
+		options->providers[0] = default_provider();
 }
