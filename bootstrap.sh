@@ -85,11 +85,14 @@ count() {
 		END { print count + 0 }' build/check.log
 }
 
+# Leaves out the tests that passed, and the comments that belong to them.
 print_failed_logs() {
 	local result
 	while read -r result; do
 		printf '\n==== %s\n' "${result%.trs}.log"
-		grep -vE '^(ok |PASS: |SKIP: )' "${result%.trs}.log" | tail -n 200 || :
+		awk '/^(not )?ok / { passed = $1 == "ok" }
+			!/^(ok |PASS: |SKIP: |FAIL: )/ && !(passed && /^#/)' "${result%.trs}.log" |
+			tail -n 300
 	done < <(grep -rlE --include='*.trs' '^:test-result: (FAIL|XPASS|ERROR)' build)
 }
 
