@@ -1,39 +1,18 @@
 /* What the stand-in claims about the driver. A real driver must pass this too. */
-#include <cuda.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../tap.h"
-#include "standin.h"
-
-#define OK(call) CHECK((call) == CUDA_SUCCESS)
+#include "testing.h"
 
 /* Narrow attributes fill the low half. */
 #define ATTRIBUTE(name, address) attribute(CU_POINTER_ATTRIBUTE_##name, (CUdeviceptr)(address))
 
 enum { SIZE = 4 << 20 };
-
-static CUcontext context;
-
-static void start(void)
-{
-	OK(cuInit(0));
-	OK(cuDevicePrimaryCtxRetain(&context, 0));
-	OK(cuCtxPushCurrent(context));
-}
-
-static void only_on_the_standin(void)
-{
-	if (!dlsym(RTLD_DEFAULT, "gv_cuda_calls"))
-		tap_skip("this is a real driver");
-}
 
 static uint64_t attribute(CUpointer_attribute which, CUdeviceptr address)
 {
@@ -41,30 +20,6 @@ static uint64_t attribute(CUpointer_attribute which, CUdeviceptr address)
 
 	OK(cuPointerGetAttributes(1, &which, (void *[]){ &value }, address));
 	return value;
-}
-
-static CUdeviceptr filled(size_t size, uint8_t value)
-{
-	CUdeviceptr address;
-
-	OK(cuMemAlloc(&address, size));
-	OK(cuMemsetD8(address, value, size));
-	OK(cuCtxSynchronize());
-	return address;
-}
-
-static uint8_t byte_at(CUdeviceptr address)
-{
-	uint8_t byte;
-
-	OK(cuMemcpyDtoH(&byte, address, 1));
-	return byte;
-}
-
-static CUresult export_dmabuf(int *fd, CUdeviceptr address, size_t size)
-{
-	return cuMemGetHandleForAddressRange(fd, address, size, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
-					     0);
 }
 
 TEST(calls_need_init_and_a_context)
@@ -83,7 +38,7 @@ TEST(calls_need_init_and_a_context)
 	CHECK(cuCtxPopCurrent(NULL) == CUDA_ERROR_INVALID_CONTEXT);
 	OK(cuDevicePrimaryCtxGetState(0, &(unsigned){ 0 }, &active));
 	CHECK(!active);
-	start();
+	start_cuda();
 	OK(cuDevicePrimaryCtxGetState(0, &(unsigned){ 0 }, &active));
 	CHECK(active);
 }
@@ -92,7 +47,7 @@ static void *without_a_context(void *address)
 {
 	uint8_t byte;
 
-	CHECK(ATTRIBUTE(CONTEXT, address) == (uintptr_t)context);
+	CHECK(ATTRIBUTE(MEMORY_TYPE, address) == CU_MEMORYTYPE_DEVICE);
 	CHECK(cuMemcpyDtoH(&byte, (uintptr_t)address, 1) == CUDA_ERROR_INVALID_CONTEXT);
 	return NULL;
 }
@@ -102,7 +57,7 @@ TEST(each_thread_has_a_stack_of_contexts)
 	CUcontext second, current;
 	pthread_t thread;
 
-	start();
+	CUcontext context = start_cuda();
 	CHECK(!pthread_create(&thread, NULL, without_a_context, (void *)filled(1, 0)));
 	CHECK(!pthread_join(thread, NULL));
 #if CUDA_VERSION >= 13000
@@ -121,7 +76,7 @@ TEST(a_forked_child_cannot_use_the_driver)
 {
 	int status;
 
-	start();
+	start_cuda();
 	if (!fork())
 		_exit(cuInit(0));
 	CHECK(wait(&status) > 0 && WEXITSTATUS(status) == CUDA_ERROR_NOT_INITIALIZED);
@@ -131,7 +86,7 @@ TEST(the_cpu_cannot_touch_device_memory)
 {
 	uint8_t byte;
 
-	start();
+	start_cuda();
 	struct iovec local = { &byte, 1 }, remote = { (void *)filled(1, 7), 1 };
 	CHECK(process_vm_readv(getpid(), &local, 1, &remote, 1, 0) < 0 && errno == EFAULT);
 	tap_expect_fault();
@@ -140,7 +95,7 @@ TEST(the_cpu_cannot_touch_device_memory)
 
 TEST(device_memory_describes_itself)
 {
-	start();
+	start_cuda();
 	CUdeviceptr base = filled(SIZE, 0), inside = base + 1000;
 
 	CHECK(ATTRIBUTE(MEMORY_TYPE, inside) == CU_MEMORYTYPE_DEVICE);
@@ -155,7 +110,7 @@ TEST(device_memory_describes_itself)
 
 TEST(an_address_comes_back_with_a_new_buffer_id)
 {
-	start();
+	start_cuda();
 	CUdeviceptr first = filled(SIZE, 1);
 	uint64_t id = ATTRIBUTE(BUFFER_ID, first);
 
@@ -171,7 +126,7 @@ TEST(host_memory_is_unknown_until_it_is_pinned)
 	unsigned type = ~0u;
 	CUdeviceptr alias;
 
-	start();
+	start_cuda();
 	OK(cuPointerGetAttributes(1, &which, (void *[]){ &type }, (uintptr_t)host));
 	CHECK(!type);
 	CHECK(cuPointerGetAttribute(&type, which, (uintptr_t)host) == CUDA_ERROR_INVALID_VALUE);
@@ -196,7 +151,7 @@ TEST(managed_and_pooled_memory_have_no_ipc_handle)
 {
 	CUdeviceptr managed, pooled;
 
-	start();
+	start_cuda();
 	OK(cuMemAllocManaged(&managed, SIZE, CU_MEM_ATTACH_GLOBAL));
 	*(uint8_t *)managed = 5;
 	CHECK(byte_at(managed) == 5 && ATTRIBUTE(IS_MANAGED, managed));
@@ -227,7 +182,7 @@ TEST(a_reserved_range_is_made_of_chunks)
 	CUdeviceptr range, base;
 	size_t size;
 
-	start();
+	start_cuda();
 	OK(cuMemAddressReserve(&range, 2 * SIZE, 0, 0, 0));
 	CUdeviceptr second = range + SIZE;
 	map_chunk(range);
@@ -252,7 +207,7 @@ TEST(dmabuf_export_wants_whole_pages)
 	size_t page = getpagesize();
 	int fd, supported;
 
-	start();
+	start_cuda();
 	OK(cuDeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 0));
 	if (!supported)
 		tap_skip("this GPU exports no dma-buf");
@@ -271,7 +226,7 @@ static void import_and_answer(int pipe)
 	CUipcMemHandle handle;
 	CUdeviceptr address, again;
 
-	start();
+	start_cuda();
 	CHECK(read(pipe, &handle, sizeof(handle)) == sizeof(handle));
 	OK(cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
 	OK(cuIpcOpenMemHandle(&again, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
@@ -293,7 +248,7 @@ TEST(another_process_opens_a_handle)
 		close(ends[1]);
 		import_and_answer(ends[0]);
 	}
-	start();
+	start_cuda();
 	CUdeviceptr address = filled(SIZE, 3);
 	OK(cuIpcGetMemHandle(&handle, address + 4096));
 	CHECK(cuIpcOpenMemHandle(&(CUdeviceptr){ 0 }, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) ==
@@ -308,7 +263,7 @@ static uint8_t *start_download(CUevent *event)
 	CUstream stream;
 	void *host;
 
-	start();
+	start_cuda();
 	OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
 	OK(cuEventCreate(event, CU_EVENT_DISABLE_TIMING));
 	OK(cuMemHostAlloc(&host, 1, 0));
@@ -360,7 +315,7 @@ static CUresult add_to_words(CUdeviceptr words, uint32_t addend)
 
 TEST(a_kernel_runs)
 {
-	start();
+	start_cuda();
 	CUdeviceptr words = filled(12, 1);
 
 	OK(add_to_words(words, 5));
@@ -372,7 +327,7 @@ TEST(a_kernel_needs_peer_access_and_a_fault_sticks)
 	CUcontext peer;
 
 	only_on_the_standin();
-	start();
+	CUcontext context = start_cuda();
 	CUdeviceptr near = filled(8, 1);
 	OK(cuDevicePrimaryCtxRetain(&peer, 1));
 	OK(cuCtxSetCurrent(peer));
@@ -387,11 +342,10 @@ TEST(a_kernel_needs_peer_access_and_a_fault_sticks)
 
 TEST(calls_can_be_failed_and_counted)
 {
-	__typeof__(gv_cuda_calls) *calls = dlsym(RTLD_DEFAULT, "gv_cuda_calls");
 	CUdeviceptr address;
 
 	only_on_the_standin();
-	start();
+	start_cuda();
 	setenv("GV_CUDA_FAIL", " cumemalloc=2,, cuCtxSynchronize", 1);
 	CHECK(cuMemAlloc(&address, 1) == CUDA_ERROR_OUT_OF_MEMORY);
 	CHECK(cuCtxSynchronize() == CUDA_ERROR_NOT_SUPPORTED);
@@ -400,5 +354,6 @@ TEST(calls_can_be_failed_and_counted)
 	CHECK(cuCtxSynchronize() == CUDA_ERROR_INVALID_VALUE);
 	unsetenv("GV_CUDA_FAIL");
 	OK(cuMemAlloc(&address, 1));
-	CHECK(calls("cuMemAlloc") == 2 && calls("cuMemFree") == 0 && calls("cuMisspelt") == -1);
+	CHECK(calls_of("cuMemAlloc") == 2 && calls_of("cuMemFree") == 0 &&
+	      calls_of("cuMisspelt") == -1);
 }

@@ -1,6 +1,6 @@
 /*
  * The libc calls that reach /dev/infiniband. A uverbs descriptor is a memfd, so mmap() of a UAR
- * page and the ENOTTY of ioctl() come from the kernel unaided.
+ * page comes from the kernel unaided.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 #include "adapter.h"
 #include "engine.h"
 #include "file.h"
+#include "gpudirect.h"
 #include "interpose.h"
 
 enum { NOT_OURS = -2, CONNECTION_MANAGER = -1, MAX_FDS = 1 << 16 };
@@ -56,7 +58,7 @@ static int open_device(int device)
 {
 	ENGINE_LOCKED;
 
-	if (!engine_start())
+	if (!gpudirect_configure() || !engine_start())
 		return -1;
 	struct file *file = device == CONNECTION_MANAGER ? cm_open() : uverbs_open(device);
 	if (!file)
@@ -140,6 +142,30 @@ EXPORT ssize_t write(int fd, const void *bytes, size_t size)
 		return size;
 	errno = error;
 	return -1;
+}
+
+static int control(int fd, unsigned long request, void *argument)
+{
+	ENGINE_LOCKED;
+	struct file *file = file_of(fd);
+
+	return file && file->ioctl ? file->ioctl(file, request, argument) : ENOTTY;
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, request);
+	void *argument = va_arg(arguments, void *);
+	va_end(arguments);
+
+	int error = file_of(fd) ? control(fd, request, argument) : ENOTTY;
+	if (error == ENOTTY)
+		return NEXT(ioctl)(fd, request, argument);
+	if (error)
+		errno = error;
+	return error ? -1 : 0;
 }
 
 /* libibverbs reads SYSFS_PATH only if it cannot ask the kernel for the machine's own devices. */

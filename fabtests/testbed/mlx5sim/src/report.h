@@ -3,12 +3,14 @@
 
 #include <stdint.h>
 
-#define COUNTERS(X)                                                                            \
-	X(commands)                                                                            \
-	X(qps) X(registrations) X(pinned_bytes) X(peak_pinned_bytes) X(doorbells) X(send_wqes) \
-		X(send_blocks) X(recv_wqes) X(bytes) X(inline_bytes) X(cqes) X(error_cqes)     \
-			X(scattered_cqes) X(cq_events) X(rnr_naks) X(timeouts)                 \
-				X(dropped_datagrams)
+/* clang-format off */
+#define COUNTERS(X) \
+	X(commands) X(qps) X(registrations) X(pinned_bytes) X(peak_pinned_bytes) \
+	X(doorbells) X(send_wqes) X(send_blocks) X(recv_wqes) X(bytes) X(inline_bytes) \
+	X(cqes) X(error_cqes) X(scattered_cqes) X(cq_events) X(rnr_naks) X(timeouts) \
+	X(dropped_datagrams) X(dmabuf_registrations) X(peermem_registrations) \
+	X(gpu_bytes_read) X(gpu_bytes_written)
+/* clang-format on */
 
 #define FIELD(name) uint64_t name;
 extern struct counters {

@@ -145,7 +145,8 @@ struct file *uverbs_open(unsigned device)
 
 	if (!context)
 		return NULL;
-	context->file = (struct file){ uar_create(&context->uar), uverbs_write, uverbs_release };
+	context->file = (struct file){ uar_create(&context->uar), uverbs_write, uverbs_release,
+				       uverbs_ioctl };
 	context->device = device;
 	context->async_fd = -1;
 	if (context->file.fd < 0) {
