@@ -1,0 +1,86 @@
+#include "mem/cuda/pointer.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "mem/mapping.h"
+
+/* The main stack may have no limit, but the kernel keeps more than this free for it. */
+#define STACK_MAX (8 * GV_MIB)
+
+static _Atomic uintptr_t heap_start = UINTPTR_MAX;
+static _Thread_local struct {
+	uintptr_t top, size;
+} stack;
+
+struct gv_cu_pointer gv_cu_describe(uintptr_t addr)
+{
+	static CUpointer_attribute asked[] = {
+		CU_POINTER_ATTRIBUTE_CONTEXT,
+		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+		CU_POINTER_ATTRIBUTE_IS_MANAGED,
+		CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+		CU_POINTER_ATTRIBUTE_BUFFER_ID,
+		CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+		CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+	};
+	struct gv_cu_pointer is = { 0 };
+	uint64_t mapping_start = 0, mapping_size = 0;
+	void *answers[] = { &is.context,    &is.device,	     &is.type,	     &is.managed,
+			    &is.has_ipc,    &is.range_start, &is.range_size, &is.chunk.id,
+			    &mapping_start, &mapping_size };
+
+	if (gv_cu.cuPointerGetAttributes(gv_count_of(asked), asked, answers, addr))
+		return (struct gv_cu_pointer){ 0 };
+	/* Small allocations share a mapping, and a reservation holds many. */
+	is.chunk.start = gv_max(is.range_start, mapping_start);
+	is.chunk.end = is.range_start + is.range_size;
+	if (mapping_size)
+		is.chunk.end = gv_min(is.chunk.end, mapping_start + mapping_size);
+	return is;
+}
+
+uint64_t gv_cu_buffer_id(uintptr_t addr)
+{
+	CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+	uint64_t id = 0;
+	void *answer = &id;
+
+	return gv_cu.cuPointerGetAttributes(1, &asked, &answer, addr) ? 0 : id;
+}
+
+void gv_cu_locate_heap(void)
+{
+	uintptr_t end = (uintptr_t)sbrk(0);
+	struct gv_mapping heap;
+
+	heap_start = gv_mapping_find(end - 1, &heap) && heap.anonymous ? heap.start : end;
+}
+
+static GV_COLD void locate_stack(void)
+{
+	pthread_attr_t attr;
+	void *bottom;
+	size_t size;
+
+	stack.top = UINTPTR_MAX;
+	if (pthread_getattr_np(pthread_self(), &attr))
+		return;
+	if (!pthread_attr_getstack(&attr, &bottom, &size)) {
+		stack.top = (uintptr_t)bottom + size;
+		stack.size = gv_min(size, STACK_MAX);
+	}
+	pthread_attr_destroy(&attr);
+}
+
+bool gv_cu_surely_host(uintptr_t addr)
+{
+	if (addr >= heap_start && addr < (uintptr_t)sbrk(0))
+		return true;
+	if (gv_unlikely(!stack.top))
+		locate_stack();
+	return stack.top - 1 - addr < stack.size;
+}
