@@ -16,7 +16,7 @@ static void on_step(int signal, siginfo_t *info, void *context)
 	current.instructions += next != previous;
 	previous = next;
 	/* The instruction after a system call runs without a trap in between. */
-	if (next[0] == 0x0f && next[1] == 0x05) {
+	if (next && next[0] == 0x0f && next[1] == 0x05) {
 		current.system_calls++;
 		current.instructions++;
 	}

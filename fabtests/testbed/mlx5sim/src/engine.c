@@ -140,6 +140,8 @@ static void in_parent(void)
 /* A child inherits nothing, and becomes a node of its own if it opens a device. */
 static void in_child(void)
 {
+	/* This fails, for the owner was another thread, but ThreadSanitizer must see it. */
+	pthread_mutex_unlock(&lock);
 	lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 	if (!running)
 		return;

@@ -41,16 +41,18 @@ void files_forget(void)
 static int device_of(const char *path)
 {
 	static const char folder[] = "/dev/infiniband/";
-	unsigned device;
-	char excess;
+	char name[32];
 
 	if (strncmp(path, folder, strlen(folder)) || !adapter_count())
 		return NOT_OURS;
 	path += strlen(folder);
 	if (!strcmp(path, "rdma_cm"))
 		return CONNECTION_MANAGER;
-	if (sscanf(path, "uverbs%u%c", &device, &excess) == 1 && device < adapter_count())
-		return device;
+	for (unsigned device = 0; device < adapter_count(); device++) {
+		snprintf(name, sizeof(name), "uverbs%u", device);
+		if (!strcmp(path, name))
+			return device;
+	}
 	return NOT_OURS;
 }
 

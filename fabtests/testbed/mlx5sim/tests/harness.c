@@ -13,7 +13,8 @@ void open_end(struct end *end, struct options options)
 
 	end->options = options;
 	for (int i = 0; i < count; i++)
-		if (atoi(ibv_get_device_name(devices[i]) + strlen("mlx5_")) == options.device)
+		if (strtol(ibv_get_device_name(devices[i]) + strlen("mlx5_"), NULL, 10) ==
+		    options.device)
 			end->context = ibv_open_device(devices[i]);
 	CHECK(end->context);
 	CHECK(end->pd = ibv_alloc_pd(end->context));
@@ -93,7 +94,7 @@ struct ibv_send_wr *request(enum ibv_wr_opcode opcode, struct ibv_sge local)
 				   .send_flags = IBV_SEND_SIGNALED,
 				   .wr.rdma = { (uintptr_t)b.memory, b.mr ? b.mr->rkey : 0 } };
 	if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-		wr.wr.atomic.rkey = b.mr->rkey;
+		wr.wr.atomic.rkey = wr.wr.rdma.rkey;
 	return &wr;
 }
 
