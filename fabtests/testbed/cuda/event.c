@@ -91,3 +91,16 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 	ENTER_STREAM(stream);
 	return await(event);
 }
+
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+#endif
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+	ENTER(NEEDS_INIT);
+	if (context_status(context) || !exists(event) || event->context != context)
+		return context_status(context) ?: CUDA_ERROR_INVALID_HANDLE;
+	event->stream = NULL;
+	return streams_drain_all(context);
+}
