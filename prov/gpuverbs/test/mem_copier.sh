@@ -1,0 +1,3 @@
+#!/bin/bash
+# The GPU copier, on a real GPU if there is one and else on the stand-in.
+exec timeout 120 "$GV_SOURCE/fabtests/testbed/on-bed" shm --gpu "$GV_BUILD/prov/gpuverbs/test/mem-copier"
