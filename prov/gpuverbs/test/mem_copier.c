@@ -117,15 +117,20 @@ static void a_reused_address_gives_the_new_bytes(void **state)
 {
 	static const size_t lens[] = { 100, 100, 300, CHUNK, CHUNK, CHUNK - 1 };
 	struct gv_span to = device_memory(2 * CHUNK);
-	long closes = calls_of("cuIpcCloseMemHandle");
+	long closes = calls_of("cuIpcCloseMemHandle"), reuses = 0;
+	uint64_t last = 0;
 
-	for (unsigned i = 0; i < gv_count_of(lens); i++)
-		pull_and_check(
-			gv_span_slice(&to, 0, lens[i]),
-			ask_peer((struct peer_order){ .len = lens[i], .seed = i, .replace = i }),
-			i);
+	for (unsigned i = 0; i < gv_count_of(lens); i++) {
+		struct offer offer =
+			ask_peer((struct peer_order){ .len = lens[i], .seed = i, .replace = i });
+
+		pull_and_check(gv_span_slice(&to, 0, lens[i]), offer, i);
+		reuses += offer.addr == last;
+		last = offer.addr;
+	}
+	assert_true(reuses);
 	if (on_standin())
-		assert_int_equal(calls_of("cuIpcCloseMemHandle") - closes, gv_count_of(lens) - 1);
+		assert_int_equal(calls_of("cuIpcCloseMemHandle") - closes, reuses);
 }
 
 static void imports_are_capped_and_end_with_the_copier(void **state)
