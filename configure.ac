@@ -20,10 +20,11 @@ AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
-PKG_CHECK_MODULES([VERBS], [libibverbs])
+PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing (Debian: uthash-dev)])])
 
 PKG_CHECK_MODULES([MLX5], [libmlx5], [have_mlx5=yes], [have_mlx5=no])
+AS_CASE([$host_cpu], [x86_64|aarch64], [], [have_mlx5=no])
 AM_CONDITIONAL([HAVE_MLX5], [test "$have_mlx5" = yes])
 AS_IF([test "$have_mlx5" = yes], [AC_DEFINE([HAVE_MLX5], [1], [Build the mlx5 link])])
 
@@ -40,7 +41,7 @@ AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
-AS_IF([test "$have_mlx5" = no], [have_mlx5="no (libmlx5's headers are missing)"])
+AS_IF([test "$have_mlx5" = no], [have_mlx5="no (it needs libmlx5's headers, on x86-64 or arm64)"])
 AS_IF([test "$have_cmocka" = no], [have_cmocka="no (cmocka is missing)"])
 AC_MSG_NOTICE([$PACKAGE_STRING will be built with:
   libfabric  $($PKG_CONFIG --modversion libfabric)
