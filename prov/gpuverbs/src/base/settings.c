@@ -129,6 +129,7 @@ void gv_settings_load(void)
 	set->cache_bytes =
 		GV_MIB * (size_t)read_number("cache_mib", 0, 1 << 30, 16384,
 					     "MiB of idle registrations kept (default: 16384)");
+	set->rdma_cm = read_switch("rdma_cm", "Connect as on iWARP, on any port (default: 0)");
 	set->gid_index = read_number("gid_index", 0, 255, GV_AUTO,
 				     "The port's GID (default: a routable RoCE v2 one, else 0)");
 	set->pkey_index = read_number("pkey_index", 0, 65535, 0, "The partition (default: 0)");

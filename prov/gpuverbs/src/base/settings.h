@@ -15,6 +15,7 @@ struct gv_settings {
 	unsigned gpudirect; /* GV_GPUDIRECT_* */
 	char **devices;	    /* ends with NULL; empty allows all */
 	bool stats;
+	bool rdma_cm;
 	size_t cache_bytes; /* idle registrations kept, per domain */
 	int gid_index;	    /* or GV_AUTO */
 	int pkey_index;
