@@ -31,6 +31,7 @@ enum {
 	GV_MORE = 1,	/* more follows: the doorbell may wait for it, or for progress() */
 	GV_COPY = 2,	/* write: host memory, GV_WRITE_COPY_MAX at most, free again on return */
 	GV_FAR_GPU = 4, /* write: the target is GPU memory */
+	GV_EXPOSED = 8, /* read: the key is from expose(), so a refusal may lose the peer */
 };
 
 /* The link's. Valid from connect() or accept() until lost() returns, or the link closes. */
