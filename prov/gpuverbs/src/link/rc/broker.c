@@ -1,0 +1,513 @@
+#include "link/rc/broker.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#define TICK (500 * GV_MS)
+#define FIRST_RETRY (50 * GV_MS)
+#define SLOWEST_RETRY GV_SECOND
+
+/* In sweeps. Each step leaves time for the completions of the one before to be drained. */
+enum { CLOSING_AGE = 2, FREEING_AGE };
+
+static void send_mail(struct gv_broker *broker, unsigned what)
+{
+	if (!atomic_fetch_or(broker->mail, what))
+		eventfd_write(broker->wake_fd, 1);
+}
+
+static void set_alarm(struct gv_broker *broker, uint64_t when)
+{
+	struct itimerspec spec = { .it_value = { when / GV_SECOND, when % GV_SECOND } };
+
+	if (broker->alarm && broker->alarm <= when)
+		return;
+	broker->alarm = when;
+	timerfd_settime(broker->timer.fd, TFD_TIMER_ABSTIME, &spec, NULL);
+}
+
+void gv_broker_post_news(struct gv_broker *broker, struct gv_contact *contact)
+{
+	if (!contact->has_news)
+		TAILQ_INSERT_TAIL(&broker->news, contact, news);
+	contact->has_news = contact->known = true;
+	send_mail(broker, GV_MAIL_NEWS);
+}
+
+struct gv_contact *gv_broker_find(struct gv_broker *broker, uint64_t id)
+{
+	struct gv_contact *contact;
+
+	gv_hash_find_u64(broker->contacts, id, contact);
+	return contact;
+}
+
+static struct gv_contact *add_contact(struct gv_broker *broker, const struct gv_name *name)
+{
+	struct gv_contact *contact = calloc(1, sizeof(*contact));
+
+	if (!contact)
+		return NULL;
+	contact->name = *name;
+	gv_hash_add_u64(broker->contacts, name.id, contact);
+	if (!gv_hash_added(contact)) {
+		free(contact);
+		return NULL;
+	}
+	contact->listed = true;
+	return contact;
+}
+
+static void unlist(struct gv_broker *broker, struct gv_contact *contact)
+{
+	if (!contact->listed)
+		return;
+	HASH_DEL(broker->contacts, contact);
+	contact->listed = false;
+	if (contact->far_epoch) {
+		broker->past[contact->name.id % GV_PAST_CONTACTS].id = contact->name.id;
+		broker->past[contact->name.id % GV_PAST_CONTACTS].epoch = contact->far_epoch;
+	}
+}
+
+void gv_broker_stop_calling(struct gv_pair *pair)
+{
+	if (pair->calling)
+		LIST_REMOVE(pair, next);
+	pair->calling = false;
+}
+
+static void disown(struct gv_pair *pair)
+{
+	struct gv_contact *contact = pair->contact;
+
+	gv_broker_stop_calling(pair);
+	if (contact && contact->mirror == pair)
+		contact->mirror = NULL;
+	else if (contact)
+		contact->pairs[pair->role] = NULL;
+	pair->contact = NULL;
+}
+
+/* The CQs may hold completions of a packet QP, and only the link's thread may take those. */
+static void leave_for_sweep(struct gv_broker *broker, struct gv_pair *pair)
+{
+	gv_broker_stop_calling(pair);
+	gv_pair_stop(pair);
+	broker->dialer->hang_up(pair);
+	LIST_INSERT_HEAD(&broker->retired, pair, next);
+}
+
+void gv_broker_retire(struct gv_broker *broker, struct gv_pair *pair)
+{
+	if (!pair)
+		return;
+	disown(pair);
+	if (pair->role == GV_PACKETS) {
+		leave_for_sweep(broker, pair);
+	} else {
+		gv_pair_close_qp(broker, pair);
+		gv_pair_free(pair);
+	}
+}
+
+static void free_contact(struct gv_broker *broker, struct gv_contact *contact)
+{
+	unlist(broker, contact);
+	if (contact->has_news)
+		TAILQ_REMOVE(&broker->news, contact, news);
+	for (int role = 0; role < GV_ROLES; role++)
+		gv_broker_retire(broker, contact->pairs[role]);
+	gv_broker_retire(broker, contact->mirror);
+	free(contact);
+}
+
+int gv_broker_add_pair(struct gv_broker *broker, const struct gv_name *name, enum gv_role role,
+		       struct gv_pair **out)
+{
+	struct gv_contact *found = gv_broker_find(broker, name->id);
+	struct gv_contact *contact = found ? found : add_contact(broker, name);
+	struct gv_pair *pair;
+	int ret = contact ? gv_pair_open(broker, role, &pair) : -ENOMEM;
+
+	if (ret) {
+		if (contact && !found)
+			free_contact(broker, contact);
+		return ret;
+	}
+	gv_broker_retire(broker, contact->pairs[role]);
+	contact->pairs[role] = pair;
+	pair->contact = contact;
+	pair->up = role == GV_INBOUND; /* it never sends, so it need not know */
+	if (!pair->up) {
+		uint64_t now = gv_now();
+
+		pair->calling = true;
+		pair->patience = FIRST_RETRY;
+		pair->retry_at = now + FIRST_RETRY;
+		pair->deadline = now + gv_settings.connect_timeout * GV_SECOND;
+		LIST_INSERT_HEAD(&broker->calling, pair, next);
+		set_alarm(broker, pair->retry_at);
+	}
+	*out = pair;
+	return 0;
+}
+
+void gv_broker_confirm(struct gv_broker *broker, struct gv_pair *pair)
+{
+	if (pair->up)
+		return;
+	pair->up = true;
+	gv_broker_stop_calling(pair);
+	gv_broker_post_news(broker, pair->contact);
+}
+
+void gv_broker_fail(struct gv_broker *broker, struct gv_contact *contact, int err)
+{
+	if (contact->err)
+		return;
+	contact->err = err;
+	for (int role = 0; role < GV_ROLES; role++)
+		if (contact->pairs[role])
+			gv_broker_stop_calling(contact->pairs[role]);
+	if (contact->known) {
+		gv_broker_post_news(broker, contact);
+		return;
+	}
+	/* Its QP may have taken packets, and then gv_broker_vouch() brings it back. */
+	unlist(broker, contact);
+	gv_broker_retire(broker, contact->pairs[GV_INBOUND]);
+	leave_for_sweep(broker, contact->pairs[GV_PACKETS]);
+}
+
+static void complain(const struct gv_broker *broker, const struct gv_contact *contact,
+		     const char *cause)
+{
+	char text[GV_NAME_TEXT_MAX];
+
+	if (contact->known && !contact->err)
+		gv_warn("%s: no connection to %s: %s", broker->route.port->name,
+			gv_name_text(&contact->name, text), cause);
+}
+
+void gv_broker_refused(struct gv_broker *broker, struct gv_contact *contact, unsigned verdict)
+{
+	int err = -ESHUTDOWN;
+
+	if (verdict == GV_WRONG_VERSION) {
+		complain(broker, contact, "it has another wire version");
+		err = -EPROTONOSUPPORT;
+	} else if (verdict == GV_WRONG_ID) {
+		complain(broker, contact, "that endpoint is no longer at its address");
+		err = -ECONNREFUSED;
+	} else if (verdict != GV_CLOSED) {
+		complain(broker, contact, "it has given the connection up");
+		err = -ECONNRESET;
+	}
+	gv_broker_fail(broker, contact, err);
+}
+
+bool gv_offer_is_sound(const struct gv_offer *offer)
+{
+	return offer->role < GV_ROLES && offer->epoch && !gv_name_fault(&offer->from) &&
+	       offer->window >= GV_WINDOW_MIN && offer->window <= GV_WINDOW_MAX;
+}
+
+enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_offer *offer)
+{
+	uint64_t id = offer->from.id;
+
+	if (offer->from.version != GV_WIRE_VERSION)
+		return GV_WRONG_VERSION;
+	if (offer->to != broker->name->id)
+		return GV_WRONG_ID;
+	if (broker->past[id % GV_PAST_CONTACTS].id == id &&
+	    offer->epoch <= broker->past[id % GV_PAST_CONTACTS].epoch)
+		return GV_FORGOTTEN;
+	return GV_OFFERED;
+}
+
+/* Retrying one pair may end others, so this finds one at a time. */
+static struct gv_pair *next_due(struct gv_broker *broker, uint64_t now)
+{
+	struct gv_pair *pair;
+
+	LIST_FOREACH(pair, &broker->calling, next)
+		if (pair->retry_at <= now)
+			break;
+	return pair;
+}
+
+static void retry(struct gv_broker *broker, struct gv_pair *pair, uint64_t now)
+{
+	struct gv_contact *contact = pair->contact;
+	int ret = -EHOSTUNREACH;
+
+	pair->patience = gv_min(2 * pair->patience, SLOWEST_RETRY);
+	pair->retry_at = gv_min(now + pair->patience, pair->deadline);
+	if (now < pair->deadline)
+		ret = broker->dialer->call(broker, pair);
+	else
+		complain(broker, contact, "it did not answer in FI_GPUVERBS_CONNECT_TIMEOUT");
+	if (ret)
+		gv_broker_fail(broker, contact, ret);
+}
+
+static void on_alarm(struct gv_watch *watch)
+{
+	struct gv_broker *broker = gv_container_of(watch, struct gv_broker, timer);
+	uint64_t now = gv_now(), expirations;
+	struct gv_pair *pair;
+
+	if (read(watch->fd, &expirations, sizeof(expirations)) < 0)
+		return;
+	broker->alarm = 0;
+	while ((pair = next_due(broker, now)))
+		retry(broker, pair, now);
+	if (now >= broker->next_tick) {
+		broker->next_tick = now + TICK;
+		send_mail(broker, GV_MAIL_TICK);
+	}
+
+	uint64_t next = broker->next_tick;
+
+	LIST_FOREACH(pair, &broker->calling, next)
+		next = gv_min(next, pair->retry_at);
+	if (broker->contacts || !LIST_EMPTY(&broker->retired))
+		set_alarm(broker, next);
+}
+
+static int start(struct gv_broker *broker, struct gv_name *name)
+{
+	const struct gv_port *port = broker->route.port;
+
+	broker->timer.ready = on_alarm;
+	broker->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+	if (broker->timer.fd < 0)
+		return gv_port_failed(port, "create a timer", errno);
+	broker->idle_cq = ibv_create_cq(port->context, 1, NULL, NULL, 0);
+	if (!broker->idle_cq)
+		return gv_port_failed(port, "create a CQ", errno);
+
+	int ret = gv_service_watch(&broker->timer);
+
+	if (!ret)
+		ret = broker->dialer->open(broker, name);
+	if (ret)
+		return ret;
+	name->routes |= broker->route.kind;
+	name->lid = broker->route.lid;
+	memcpy(name->gid, broker->route.gid.raw, sizeof(name->gid));
+	return 0;
+}
+
+int gv_broker_open(struct gv_broker *broker, struct gv_name *name)
+{
+	broker->name = name;
+	broker->dialer = broker->route.port->by_cm ? &gv_cm_dialer : &gv_ud_dialer;
+	TAILQ_INIT(&broker->news);
+	gv_service_lock();
+
+	int ret = start(broker, name);
+
+	gv_service_unlock();
+	return ret;
+}
+
+void gv_broker_turn_away(struct gv_broker *broker)
+{
+	gv_service_lock();
+	broker->closing = true;
+	gv_service_unlock();
+}
+
+static void sweep(struct gv_broker *broker, unsigned years)
+{
+	for (struct gv_pair *pair = LIST_FIRST(&broker->retired), *next; pair; pair = next) {
+		struct gv_contact *ghost = pair->contact;
+
+		next = LIST_NEXT(pair, next);
+		pair->age += years;
+		if (pair->age >= CLOSING_AGE) {
+			disown(pair);
+			gv_pair_close_qp(broker, pair);
+			free(ghost);
+		}
+		if (pair->age >= FREEING_AGE) {
+			LIST_REMOVE(pair, next);
+			gv_pair_free(pair);
+		}
+	}
+}
+
+void gv_broker_sweep(struct gv_broker *broker)
+{
+	gv_service_lock();
+	sweep(broker, 1);
+	gv_service_unlock();
+}
+
+void gv_broker_close(struct gv_broker *broker)
+{
+	if (!broker->dialer)
+		return;
+	gv_service_lock();
+	while (broker->contacts || !TAILQ_EMPTY(&broker->news)) {
+		struct gv_contact *contact =
+			broker->contacts ? broker->contacts : TAILQ_FIRST(&broker->news);
+
+		broker->dialer->dismiss(broker, contact, GV_CLOSED);
+		free_contact(broker, contact);
+	}
+	sweep(broker, FREEING_AGE);
+	broker->dialer->close(broker);
+	gv_service_unwatch(&broker->timer);
+	gv_service_unlock();
+	if (broker->timer.fd >= 0)
+		close(broker->timer.fd);
+	if (broker->idle_cq)
+		ibv_destroy_cq(broker->idle_cq);
+}
+
+static int call(struct gv_broker *broker, const struct gv_name *to, enum gv_role role)
+{
+	struct gv_pair *pair;
+	int ret = gv_broker_add_pair(broker, to, role, &pair);
+
+	if (ret)
+		return ret;
+
+	struct gv_contact *contact = pair->contact;
+
+	contact->known = true;
+	ret = broker->dialer->call(broker, pair);
+	if (ret)
+		gv_broker_fail(broker, contact, ret);
+	return 0;
+}
+
+int gv_broker_call(struct gv_broker *broker, const struct gv_name *to, struct gv_rc_conn *conn,
+		   struct gv_contact **out)
+{
+	char text[GV_NAME_TEXT_MAX];
+	int ret = 0;
+
+	if (!(to->routes & broker->route.kind)) {
+		gv_warn("%s: %s is on another kind of network", broker->route.port->name,
+			gv_name_text(to, text));
+		return -EHOSTUNREACH;
+	}
+	gv_service_lock();
+	if (!gv_broker_find(broker, to->id))
+		ret = call(broker, to, GV_PACKETS);
+
+	struct gv_contact *contact = gv_broker_find(broker, to->id);
+
+	if (!ret && contact->conn)
+		ret = -EISCONN;
+	if (!ret) {
+		contact->known = true;
+		contact->conn = conn;
+		*out = contact;
+	}
+	gv_service_unlock();
+	return ret;
+}
+
+int gv_broker_call_lane(struct gv_broker *broker, struct gv_contact *contact)
+{
+	gv_service_lock();
+
+	int ret = contact->err ? contact->err : call(broker, &contact->name, GV_OUTBOUND);
+
+	gv_service_unlock();
+	return ret;
+}
+
+bool gv_broker_next_news(struct gv_broker *broker, struct gv_news *news)
+{
+	gv_service_lock();
+
+	struct gv_contact *contact = TAILQ_FIRST(&broker->news);
+
+	if (contact) {
+		struct gv_pair *packets = contact->pairs[GV_PACKETS];
+		struct gv_pair *lane = contact->pairs[GV_OUTBOUND];
+
+		/* The QP of a failed contact may have taken packets before it was up. */
+		if (packets && !packets->up && !(contact->err && packets->far_epoch))
+			packets = NULL;
+		*news = (struct gv_news){ contact, packets, lane && lane->up ? lane : NULL,
+					  contact->lane_lost, contact->err };
+		TAILQ_REMOVE(&broker->news, contact, news);
+		contact->has_news = contact->lane_lost = false;
+	}
+	gv_service_unlock();
+	return contact;
+}
+
+static bool has_qpn(const struct gv_pair *pair, uint32_t qpn)
+{
+	return pair && pair->qp && pair->qp->qp_num == qpn;
+}
+
+static struct gv_pair *find_receiver(struct gv_broker *broker, uint32_t qpn)
+{
+	struct gv_contact *contact = gv_broker_find(broker, broker->name->id);
+	struct gv_pair *pair;
+
+	if (contact && has_qpn(contact->mirror, qpn))
+		return contact->pairs[GV_PACKETS];
+	for (contact = broker->contacts; contact; contact = contact->hh.next)
+		if (has_qpn(contact->pairs[GV_PACKETS], qpn))
+			return contact->pairs[GV_PACKETS];
+	LIST_FOREACH(pair, &broker->retired, next) {
+		if (pair->contact && has_qpn(pair, qpn)) {
+			LIST_REMOVE(pair, next);
+			return pair;
+		}
+	}
+	return NULL;
+}
+
+uint32_t gv_broker_vouch(struct gv_broker *broker, uint32_t qpn)
+{
+	gv_service_lock();
+
+	struct gv_pair *pair = find_receiver(broker, qpn);
+
+	if (pair) {
+		gv_broker_confirm(broker, pair);
+		qpn = pair->qp->qp_num;
+	}
+	gv_service_unlock();
+	return qpn;
+}
+
+void gv_broker_release(struct gv_broker *broker, struct gv_pair *pair)
+{
+	gv_service_lock();
+	if (pair->role == GV_PACKETS && !pair->contact->err)
+		pair->contact->err = -ECONNRESET; /* no offer may revive it */
+	if (pair->contact)
+		pair->contact->lane_lost = false;
+	disown(pair);
+	gv_pair_close_qp(broker, pair);
+	gv_service_unlock();
+}
+
+void gv_broker_forget(struct gv_broker *broker, struct gv_contact *contact, int err)
+{
+	gv_service_lock();
+	if (err != -EHOSTUNREACH)
+		broker->dialer->dismiss(broker, contact,
+					err == -ESHUTDOWN ? GV_CLOSED : GV_FORGOTTEN);
+	free_contact(broker, contact);
+	gv_service_unlock();
+}

@@ -1,0 +1,119 @@
+#include "link/rc/buffers.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct gv_outbox_slab {
+	struct gv_outbox_slab *next;
+	struct gv_block block;
+	struct gv_buffer buffers[];
+};
+
+static int grow(struct gv_outbox *outbox, unsigned count)
+{
+	struct gv_outbox_slab *slab = malloc(sizeof(*slab) + count * sizeof(*slab->buffers));
+
+	if (!slab)
+		return -ENOMEM;
+
+	int ret = gv_block_open(&slab->block, outbox->port, count * outbox->stride, 0);
+
+	if (ret) {
+		free(slab);
+		return ret;
+	}
+	slab->next = outbox->slabs;
+	outbox->slabs = slab;
+	for (unsigned i = 0; i < count; i++) {
+		slab->buffers[i].bytes = slab->block.bytes + i * outbox->stride;
+		slab->buffers[i].lkey = slab->block.mr->lkey;
+		gv_outbox_put(outbox, &slab->buffers[i]);
+	}
+	return 0;
+}
+
+int gv_outbox_open(struct gv_outbox *outbox, const struct gv_port *port, size_t len, unsigned count)
+{
+	*outbox = (struct gv_outbox){ .port = port, .stride = gv_align_up(len, GV_CACHE_LINE) };
+	STAILQ_INIT(&outbox->free);
+	return grow(outbox, count);
+}
+
+void gv_outbox_close(struct gv_outbox *outbox)
+{
+	while (outbox->slabs) {
+		struct gv_outbox_slab *slab = outbox->slabs;
+
+		outbox->slabs = slab->next;
+		gv_block_close(&slab->block);
+		free(slab);
+	}
+}
+
+/*
+ * A queue's share shrinks with what is left, and one that holds nothing always gets a buffer: so
+ * peers that stall cannot stop the others, and the outbox grows by at most one for each.
+ */
+struct gv_buffer *gv_outbox_get(struct gv_outbox *outbox, unsigned held)
+{
+	if (held ? 2 * held >= outbox->free_count : !outbox->free_count && grow(outbox, 1))
+		return NULL;
+
+	struct gv_buffer *buffer = STAILQ_FIRST(&outbox->free);
+
+	STAILQ_REMOVE_HEAD(&outbox->free, next);
+	outbox->free_count--;
+	return buffer;
+}
+
+void gv_outbox_put(struct gv_outbox *outbox, struct gv_buffer *buffer)
+{
+	STAILQ_INSERT_HEAD(&outbox->free, buffer, next);
+	outbox->free_count++;
+}
+
+int gv_inbox_open(struct gv_inbox *inbox, const struct gv_port *port, size_t len, unsigned count)
+{
+	*inbox = (struct gv_inbox){
+		.len = len,
+		.stride = gv_align_up(len, GV_CACHE_LINE),
+		.count = count,
+		.slots = calloc(count, sizeof(*inbox->slots)),
+	};
+	if (!inbox->slots)
+		return -ENOMEM;
+
+	int ret = gv_block_open(&inbox->block, port, count * inbox->stride, IBV_ACCESS_LOCAL_WRITE);
+
+	for (unsigned i = 0; i < count && !ret; i++)
+		inbox->slots[i] =
+			(struct gv_inbox_slot){ inbox, inbox->block.bytes + i * inbox->stride };
+	return ret;
+}
+
+void gv_inbox_close(struct gv_inbox *inbox)
+{
+	gv_block_close(&inbox->block);
+	free(inbox->slots);
+	inbox->slots = NULL;
+}
+
+int gv_inbox_post(struct gv_inbox_slot *slot)
+{
+	const struct gv_inbox *inbox = slot->inbox;
+	struct ibv_sge sge = { (uintptr_t)slot->bytes, inbox->len, inbox->block.mr->lkey };
+	struct ibv_recv_wr wr = { .wr_id = (uintptr_t)slot, .sg_list = &sge, .num_sge = 1 }, *bad;
+
+	if (inbox->srq)
+		return ibv_post_srq_recv(inbox->srq, &wr, &bad);
+	return inbox->qp ? ibv_post_recv(inbox->qp, &wr, &bad) : 0;
+}
+
+int gv_inbox_fill(struct gv_inbox *inbox, unsigned count)
+{
+	int err = 0;
+
+	for (unsigned i = 0; i < count && !err; i++)
+		err = gv_inbox_post(&inbox->slots[i]);
+	return err;
+}

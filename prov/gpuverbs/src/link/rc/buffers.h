@@ -1,0 +1,53 @@
+/* Registered memory for packets, on their way out and in. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "link/rc/port.h"
+
+struct gv_buffer {
+	STAILQ_ENTRY(gv_buffer) next;
+	char *bytes;
+	uint32_t lkey;
+	uint16_t end; /* of the work that holds it */
+};
+
+STAILQ_HEAD(gv_buffer_list, gv_buffer);
+
+/* Send buffers, shared by a link's peers. */
+struct gv_outbox {
+	const struct gv_port *port;
+	size_t stride;
+	unsigned free_count;
+	struct gv_buffer_list free;
+	struct gv_outbox_slab *slabs;
+};
+
+int gv_outbox_open(struct gv_outbox *outbox, const struct gv_port *port, size_t len,
+		   unsigned count);
+void gv_outbox_close(struct gv_outbox *outbox);
+
+/* A buffer for a queue that holds `held` already, or NULL if it must wait. */
+struct gv_buffer *gv_outbox_get(struct gv_outbox *outbox, unsigned held);
+void gv_outbox_put(struct gv_outbox *outbox, struct gv_buffer *buffer);
+
+/* Receive buffers: a link's SRQ, or one QP's own. */
+struct gv_inbox {
+	struct gv_block block;
+	size_t len, stride;
+	unsigned count;
+	struct ibv_srq *srq;
+	struct ibv_qp *qp;
+	struct gv_inbox_slot {
+		struct gv_inbox *inbox;
+		char *bytes;
+	} * slots; /* each is the wr_id of its receive */
+};
+
+/* A zeroed inbox may be closed. */
+int gv_inbox_open(struct gv_inbox *inbox, const struct gv_port *port, size_t len, unsigned count);
+void gv_inbox_close(struct gv_inbox *inbox);
+
+/* Both need `srq` or `qp` set, and return 0 or an errno. */
+int gv_inbox_post(struct gv_inbox_slot *slot);
+int gv_inbox_fill(struct gv_inbox *inbox, unsigned count);

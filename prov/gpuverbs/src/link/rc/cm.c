@@ -1,0 +1,434 @@
+/* The handshake through rdma_cm, which iWARP needs. Offers travel as private data. */
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <rdma/rdma_cma.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "link/rc/broker.h"
+
+enum { BACKLOG = 1024, RESOLVE_MS = 5000 };
+
+struct line {
+	struct gv_watch watch;
+	struct gv_broker *broker;
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *listener;
+	struct gv_block greeting;
+};
+
+union address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+static union address address_of(const uint8_t gid[static 16], uint16_t port)
+{
+	union address address = { .v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) } };
+
+	memcpy(&address.v6.sin6_addr, gid, sizeof(address.v6.sin6_addr));
+	if (IN6_IS_ADDR_V4MAPPED(&address.v6.sin6_addr)) {
+		address.v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
+		memcpy(&address.v4.sin_addr, gid + 12, sizeof(address.v4.sin_addr));
+	}
+	return address;
+}
+
+/* False for an address that no peer could use without a scope. */
+static bool gid_of(const union address *address, union ibv_gid *gid)
+{
+	if (address->any.sa_family == AF_INET6) {
+		memcpy(gid->raw, &address->v6.sin6_addr, sizeof(gid->raw));
+		return !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
+	}
+	*gid = (union ibv_gid){ .raw = { [10] = 0xff, 0xff } };
+	memcpy(gid->raw + 12, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
+	return true;
+}
+
+static bool leads_to(struct rdma_event_channel *channel, const union ibv_gid *gid,
+		     const struct gv_port *port)
+{
+	union address address = address_of(gid->raw, 0);
+	struct rdma_cm_id *id;
+
+	if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP))
+		return false;
+
+	bool found = !rdma_bind_addr(id, &address.any) && id->verbs &&
+		     id->port_num == port->number &&
+		     !strcmp(id->verbs->device->name, port->context->device->name);
+
+	rdma_destroy_id(id);
+	return found;
+}
+
+static bool find_address(struct rdma_event_channel *channel, const struct ifaddrs *all, int family,
+			 const struct gv_port *port, union ibv_gid *gid)
+{
+	for (; all; all = all->ifa_next)
+		if (all->ifa_addr && all->ifa_addr->sa_family == family &&
+		    gid_of((const union address *)all->ifa_addr, gid) &&
+		    leads_to(channel, gid, port))
+			return true;
+	return false;
+}
+
+int gv_cm_find_address(const struct gv_port *port, union ibv_gid *gid)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct ifaddrs *all;
+	bool found = false;
+
+	if (!channel)
+		return gv_port_failed(port, "open rdma_cm", errno);
+	if (!getifaddrs(&all)) {
+		found = find_address(channel, all, AF_INET, port, gid) ||
+			find_address(channel, all, AF_INET6, port, gid);
+		freeifaddrs(all);
+	}
+	rdma_destroy_event_channel(channel);
+	if (!found)
+		gv_warn("%s has no IP address, which rdma_cm needs", port->name);
+	return found ? 0 : -EADDRNOTAVAIL;
+}
+
+/* The QP is ours, not the id's, so that it shares the port's context. 0 or an errno. */
+static int move_qp(struct gv_pair *pair, enum ibv_qp_state state)
+{
+	struct ibv_qp_attr attr = { .qp_state = state };
+	int mask;
+
+	if (rdma_init_qp_attr(pair->cm_id, &attr, &mask))
+		return errno;
+	attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+	attr.timeout = gv_settings.ack_timeout;
+	attr.min_rnr_timer = GV_RNR_DELAY;
+	return ibv_modify_qp(pair->qp, &attr, mask);
+}
+
+static int init_qp(struct gv_pair *pair)
+{
+	int err = move_qp(pair, IBV_QPS_INIT);
+
+	return err ? err : gv_pair_prime(pair);
+}
+
+static int start_qp(struct gv_pair *pair)
+{
+	int err = move_qp(pair, IBV_QPS_RTR);
+
+	return err ? err : move_qp(pair, IBV_QPS_RTS);
+}
+
+static struct rdma_conn_param terms(const struct gv_pair *pair, const struct gv_offer *offer,
+				    size_t len, uint8_t reads)
+{
+	return (struct rdma_conn_param){
+		.private_data = offer,
+		.private_data_len = len,
+		.responder_resources = reads,
+		.initiator_depth = reads,
+		.retry_count = GV_RETRIES,
+		.rnr_retry_count = GV_RNR_FOREVER,
+		.qp_num = pair->qp->qp_num,
+	};
+}
+
+static void cm_hang_up(struct gv_pair *pair)
+{
+	if (pair->cm_id)
+		rdma_destroy_id(pair->cm_id);
+	pair->cm_id = NULL;
+}
+
+static int dial(struct gv_broker *broker, struct gv_pair *pair)
+{
+	const struct gv_name *name = &pair->contact->name;
+	union address from = address_of(broker->route.gid.raw, 0);
+	union address to = address_of(name->gid, name->qpn);
+	uint8_t traffic_class = gv_settings.traffic_class;
+	struct line *line = broker->line;
+
+	if (rdma_create_id(line->channel, &pair->cm_id, pair, RDMA_PS_TCP))
+		return gv_port_failed(broker->route.port, "create an rdma_cm id", errno);
+	if (traffic_class)
+		rdma_set_option(pair->cm_id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+				sizeof(traffic_class));
+	if (!rdma_resolve_addr(pair->cm_id, &from.any, &to.any, RESOLVE_MS))
+		return 0;
+	gv_port_failed(broker->route.port, "resolve a peer's address", errno);
+	return -EHOSTUNREACH;
+}
+
+/* rdma_cm does its own resending. Only a call that was put off is made again, with a new QP. */
+static int cm_call(struct gv_broker *broker, struct gv_pair *pair)
+{
+	if (pair->cm_id)
+		return 0;
+	if (pair->put_off) {
+		uint64_t deadline = pair->deadline, patience = pair->patience;
+		uint64_t retry_at = pair->retry_at;
+		int ret = gv_broker_add_pair(broker, &pair->contact->name, pair->role, &pair);
+
+		if (ret)
+			return ret;
+		pair->deadline = deadline;
+		pair->patience = patience;
+		pair->retry_at = retry_at;
+	}
+	return dial(broker, pair);
+}
+
+/* Destroying the id has told the peer. */
+static void cm_dismiss(struct gv_broker *broker, const struct gv_contact *contact,
+		       enum gv_verdict why)
+{
+}
+
+static int send_request(struct gv_broker *broker, struct gv_pair *pair)
+{
+	struct gv_offer offer = gv_pair_offer(broker, pair);
+	struct rdma_conn_param param = terms(pair, &offer, GV_REQUEST_SIZE, broker->route.reads);
+	int err = init_qp(pair);
+
+	return !err && rdma_connect(pair->cm_id, &param) ? errno : err;
+}
+
+/* On iWARP the accepting side may not send until it has received. */
+static int greet(struct gv_pair *pair, const struct line *line)
+{
+	struct ibv_sge sge = { (uintptr_t)line->greeting.bytes, sizeof(uint32_t),
+			       line->greeting.mr->lkey };
+	struct ibv_send_wr wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND }, *bad;
+
+	return ibv_post_send(pair->qp, &wr, &bad);
+}
+
+static int take_acceptance(struct gv_broker *broker, struct gv_pair *pair,
+			   const struct gv_offer *offer, bool established)
+{
+	int err = gv_offer_is_sound(offer) ? 0 : EPROTO;
+
+	if (!err && !established)
+		err = start_qp(pair);
+	if (!err && !established && rdma_establish(pair->cm_id))
+		err = errno;
+	if (!err && pair->role == GV_PACKETS)
+		err = greet(pair, broker->line);
+	if (err)
+		return err;
+	gv_pair_agree(pair, offer);
+	gv_broker_confirm(broker, pair);
+	return 0;
+}
+
+static void take_rejection(struct gv_broker *broker, struct gv_pair *pair,
+			   const struct gv_offer *refusal)
+{
+	if (refusal->verdict == GV_CROSSED) {
+		pair->put_off = true;
+		cm_hang_up(pair);
+	} else {
+		/* With no verdict, nothing listens there. */
+		gv_broker_refused(broker, pair->contact,
+				  refusal->verdict > GV_SETTLED ? refusal->verdict : GV_WRONG_ID);
+	}
+}
+
+static void take_disconnection(struct gv_broker *broker, struct gv_pair *pair)
+{
+	if (pair->role == GV_INBOUND) {
+		gv_broker_retire(broker, pair);
+	} else if (pair->role == GV_OUTBOUND && pair->up) {
+		pair->contact->lane_lost = true;
+		gv_broker_post_news(broker, pair->contact);
+	} else {
+		gv_broker_fail(broker, pair->contact, -ECONNRESET);
+	}
+}
+
+/* Of two calls that cross, the lower id's goes on. */
+static enum gv_verdict judge_request(struct gv_broker *broker, const struct gv_offer *offer)
+{
+	enum gv_verdict verdict = gv_broker_judge(broker, offer);
+	struct gv_contact *contact = gv_broker_find(broker, offer->from.id);
+
+	if (verdict != GV_OFFERED)
+		return verdict;
+	if (!gv_offer_is_sound(offer) || offer->role == GV_INBOUND)
+		return GV_FORGOTTEN;
+	if (!contact)
+		return broker->closing		   ? GV_CLOSED
+		       : offer->role == GV_PACKETS ? GV_OFFERED
+						   : GV_FORGOTTEN;
+	if (contact->err || offer->epoch < contact->far_epoch)
+		return GV_CROSSED;
+	if (offer->role == GV_OUTBOUND)
+		return GV_OFFERED;
+	if (contact->far_epoch) {
+		gv_broker_fail(broker, contact, -ECONNRESET); /* the peer has started afresh */
+		return GV_CROSSED;
+	}
+	return offer->from.id <= broker->name->id ? GV_OFFERED : GV_CROSSED;
+}
+
+static int add_accepting_pair(struct gv_broker *broker, const struct gv_offer *offer,
+			      struct gv_pair **out)
+{
+	if (offer->role != GV_PACKETS || offer->from.id != broker->name->id)
+		return gv_broker_add_pair(broker, &offer->from, gv_role_facing(offer->role), out);
+
+	struct gv_contact *self = gv_broker_find(broker, offer->from.id);
+	int ret = self && !self->mirror ? gv_pair_open(broker, GV_PACKETS, out) : -EPROTO;
+
+	if (!ret) {
+		self->mirror = *out;
+		self->mirror->contact = self;
+	}
+	return ret;
+}
+
+static int accept_request(struct gv_broker *broker, struct gv_pair *pair,
+			  const struct rdma_cm_event *event, const struct gv_offer *request)
+{
+	const struct rdma_conn_param *asked = &event->param.conn;
+	uint8_t reads = gv_min(asked->initiator_depth, asked->responder_resources);
+	struct gv_offer offer = gv_pair_offer(broker, pair);
+	struct rdma_conn_param param =
+		terms(pair, &offer, sizeof(offer), gv_min(reads, broker->route.reads));
+	int err = init_qp(pair);
+
+	gv_pair_agree(pair, request);
+	if (!err)
+		err = start_qp(pair);
+	return !err && rdma_accept(pair->cm_id, &param) ? errno : err;
+}
+
+static void take_request(struct gv_broker *broker, const struct rdma_cm_event *event,
+			 const struct gv_offer *offer)
+{
+	enum gv_verdict verdict = judge_request(broker, offer);
+	struct gv_pair *pair = NULL;
+
+	if (verdict == GV_OFFERED && add_accepting_pair(broker, offer, &pair))
+		verdict = GV_FORGOTTEN;
+	if (verdict != GV_OFFERED) {
+		struct gv_offer refusal = gv_refusal_of(offer, verdict);
+
+		rdma_reject(event->id, &refusal, GV_REFUSAL_SIZE);
+		rdma_destroy_id(event->id);
+		return;
+	}
+	pair->cm_id = event->id;
+	pair->cm_id->context = pair;
+
+	int err = accept_request(broker, pair, event, offer);
+
+	if (err)
+		gv_broker_fail(broker, pair->contact,
+			       gv_port_failed(broker->route.port, "accept a connection", err));
+}
+
+/* Returns 0 or an errno. */
+static int take_event(struct gv_broker *broker, struct gv_pair *pair,
+		      const struct rdma_cm_event *event, const struct gv_offer *offer)
+{
+	switch (event->event) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		return rdma_resolve_route(pair->cm_id, RESOLVE_MS) ? errno : 0;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		return send_request(broker, pair);
+	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		return take_acceptance(broker, pair, offer, false);
+	case RDMA_CM_EVENT_ESTABLISHED:
+		if (!pair->far_epoch)
+			return take_acceptance(broker, pair, offer, true);
+		gv_broker_stop_calling(pair); /* the greeting will bring it up */
+		return 0;
+	case RDMA_CM_EVENT_REJECTED:
+		if (pair->far_epoch)
+			take_disconnection(broker, pair);
+		else
+			take_rejection(broker, pair, offer);
+		return 0;
+	case RDMA_CM_EVENT_DISCONNECTED:
+		take_disconnection(broker, pair);
+		return 0;
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+		return 0;
+	default:
+		return event->status < 0 ? -event->status : EHOSTUNREACH;
+	}
+}
+
+static void on_event(struct gv_watch *watch)
+{
+	struct line *line = gv_container_of(watch, struct line, watch);
+	struct gv_broker *broker = line->broker;
+	struct rdma_cm_event *taken, event;
+	struct gv_offer offer = { 0 };
+
+	if (rdma_get_cm_event(line->channel, &taken))
+		return;
+	/* Destroying an id waits until its events are acknowledged. */
+	event = *taken;
+	if (event.param.conn.private_data)
+		memcpy(&offer, event.param.conn.private_data,
+		       gv_min(event.param.conn.private_data_len, sizeof(offer)));
+	rdma_ack_cm_event(taken);
+
+	struct gv_pair *pair = event.id->context;
+	int err = 0;
+
+	if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+		take_request(broker, &event, &offer);
+	else if (pair && !pair->contact->err)
+		err = take_event(broker, pair, &event, &offer);
+	if (err) {
+		gv_port_failed(broker->route.port, "connect through rdma_cm", err);
+		gv_broker_fail(broker, pair->contact, -EHOSTUNREACH);
+	}
+}
+
+static int cm_open(struct gv_broker *broker, struct gv_name *name)
+{
+	const struct gv_port *port = broker->route.port;
+	union address address = address_of(broker->route.gid.raw, 0);
+	struct line *line = broker->line = calloc(1, sizeof(*line));
+	uint32_t greeting = gv_stamp(GV_STAMP_CREDIT, 0);
+	int ret = line ? gv_block_open(&line->greeting, port, sizeof(greeting), 0) : -ENOMEM;
+
+	if (ret)
+		return ret;
+	memcpy(line->greeting.bytes, &greeting, sizeof(greeting));
+	line->broker = broker;
+	line->channel = rdma_create_event_channel();
+	if (!line->channel || fcntl(line->channel->fd, F_SETFL, O_NONBLOCK) ||
+	    rdma_create_id(line->channel, &line->listener, NULL, RDMA_PS_TCP) ||
+	    rdma_bind_addr(line->listener, &address.any) || rdma_listen(line->listener, BACKLOG))
+		return gv_port_failed(port, "listen through rdma_cm", errno);
+	name->qpn = ntohs(rdma_get_src_port(line->listener));
+	line->watch = (struct gv_watch){ line->channel->fd, on_event, .keep_in_child = false };
+	return gv_service_watch(&line->watch);
+}
+
+static void cm_close(struct gv_broker *broker)
+{
+	struct line *line = broker->line;
+
+	if (!line)
+		return;
+	gv_service_unwatch(&line->watch);
+	if (line->listener)
+		rdma_destroy_id(line->listener);
+	if (line->channel)
+		rdma_destroy_event_channel(line->channel);
+	gv_block_close(&line->greeting);
+	free(line);
+}
+
+const struct gv_dialer gv_cm_dialer = { cm_open, cm_close, cm_call, cm_hang_up, cm_dismiss };

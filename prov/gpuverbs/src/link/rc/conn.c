@@ -1,0 +1,409 @@
+#include "link/rc/conn.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "link/rc/queue.h"
+#include "link/rc/transfer.h"
+
+enum { REVIEWS_PER_WINDOW = 4 };
+
+static uint16_t review_interval(const struct gv_rc_conn *conn)
+{
+	return conn->packets.rc->window / REVIEWS_PER_WINDOW;
+}
+
+static uint16_t packets_taken(const struct gv_rc_conn *conn)
+{
+	return conn->stamp + review_interval(conn) - conn->until_review;
+}
+
+static unsigned credits(const struct gv_rc_conn *conn)
+{
+	return conn->window - (uint16_t)(conn->sent - conn->heard);
+}
+
+static struct gv_rc_conn *new_conn(struct gv_rc *rc)
+{
+	struct gv_rc_conn *conn =
+		aligned_alloc(GV_CACHE_LINE, gv_align_up(sizeof(*conn), GV_CACHE_LINE));
+
+	if (!conn)
+		return NULL;
+	*conn = (struct gv_rc_conn){
+		.base = { .send = rc->backend->send, .link = &rc->base },
+		.deliver = rc->owner.upcalls->packet,
+	};
+	gv_queue_init(&conn->packets, rc, conn);
+	gv_queue_init(&conn->lane, rc, conn);
+	conn->until_review = review_interval(conn);
+	return conn;
+}
+
+int gv_conn_connect(struct gv_link *link, const struct gv_name *to, void *peer,
+		    struct gv_conn **out)
+{
+	struct gv_rc *rc = gv_rc_of(link);
+	struct gv_rc_conn *conn = new_conn(rc);
+
+	if (!conn)
+		return -ENOMEM;
+
+	int ret = gv_broker_call(&rc->broker, to, conn, &conn->contact);
+
+	if (ret) {
+		free(conn);
+		return ret;
+	}
+	conn->base.peer = peer;
+	LIST_INSERT_HEAD(&rc->conns, conn, all);
+	*out = &conn->base;
+	return 0;
+}
+
+GV_COLD void gv_conn_fail(struct gv_rc_conn *conn, int err)
+{
+	/* A goodbye explains any failure that was noticed before it. */
+	if (!conn->err || (err == -ESHUTDOWN && !conn->muted))
+		conn->err = err;
+	gv_queue_shut(&conn->packets);
+	gv_queue_shut(&conn->lane);
+	gv_queue_schedule(&conn->packets);
+}
+
+static void complain(struct gv_rc_conn *conn, const char *cause)
+{
+	char ours[GV_NAME_TEXT_MAX], theirs[GV_NAME_TEXT_MAX];
+	struct gv_rc *rc = conn->packets.rc;
+
+	if (!conn->err)
+		gv_warn("%s: the connection from %s to %s failed: %s", rc->port->name,
+			gv_name_text(rc->owner.name, ours),
+			gv_name_text(&conn->contact->name, theirs), cause);
+}
+
+void gv_conn_fail_work(struct gv_rc_conn *conn, enum ibv_wc_status status)
+{
+	complain(conn, ibv_wc_status_str(status));
+	gv_conn_fail(conn, status == IBV_WC_RETRY_EXC_ERR ? -EHOSTUNREACH : -ECONNRESET);
+}
+
+static void discard(void *peer, const struct gv_head *head, const void *body, size_t len)
+{
+}
+
+static void mute(struct gv_rc_conn *conn)
+{
+	conn->muted = true;
+	conn->deliver = discard;
+}
+
+void gv_conn_drop(struct gv_conn *base, int err)
+{
+	struct gv_rc_conn *conn = gv_rc_conn_of(base);
+
+	gv_conn_fail(conn, err ? err : -ECONNABORTED);
+	mute(conn);
+}
+
+static void fill(struct gv_frame *frame, const struct gv_rc_conn *conn, const struct gv_head *head,
+		 const void *body, size_t len)
+{
+	frame->stamp = conn->stamp;
+	frame->head = *head;
+	if (len)
+		memcpy(frame->body, body, len);
+}
+
+static bool post_packet(struct gv_rc_conn *conn, const struct gv_head *head, const void *body,
+			size_t len)
+{
+	struct gv_work work = { .opcode = IBV_WR_SEND, .len = sizeof(struct gv_frame) + len };
+	struct gv_queue *queue = &conn->packets;
+
+	if (work.len <= queue->max_inline) {
+		_Alignas(struct gv_frame) char frame[GV_INLINE_MAX];
+
+		fill((void *)frame, conn, head, body, len);
+		work.addr = frame;
+		work.inlined = true;
+		/* The fast path does not count credits, so it never gets more room than those. */
+		return gv_queue_post(queue, &work, credits(conn) - 1);
+	}
+
+	struct gv_buffer *buffer = gv_queue_get_buffer(queue);
+
+	if (!buffer)
+		return false;
+	fill((void *)buffer->bytes, conn, head, body, len);
+	return gv_queue_post_buffer(queue, &work, buffer);
+}
+
+int gv_conn_send(struct gv_conn *base, const struct gv_head *head, const void *body, size_t len,
+		 unsigned flags)
+{
+	struct gv_rc_conn *conn = gv_rc_conn_of(base);
+
+	if (gv_unlikely(len > base->link->max_packet))
+		return -EMSGSIZE;
+	if (!conn->packets.open || !credits(conn) || !post_packet(conn, head, body, len)) {
+		conn->blocked = true;
+		return -EAGAIN;
+	}
+	conn->sent++;
+	gv_queue_ring(&conn->packets, flags);
+	return 0;
+}
+
+static bool post_stamp(struct gv_rc_conn *conn, unsigned kind, uint16_t taken)
+{
+	uint32_t stamp = gv_stamp(kind, taken);
+	struct gv_work work = {
+		.opcode = IBV_WR_SEND,
+		.inlined = true,
+		.signalled = true,
+		.addr = &stamp,
+		.len = sizeof(stamp),
+	};
+
+	return gv_queue_post(&conn->packets, &work, 0);
+}
+
+/* Credits ride on packets if there are any. Alone they need no credit, so they cannot deadlock. */
+void gv_conn_review(struct gv_rc_conn *conn)
+{
+	uint16_t taken = packets_taken(conn);
+
+	if (conn->sent != conn->sent_at_review)
+		conn->told = conn->stamp;
+	conn->sent_at_review = conn->sent;
+	conn->stamp = gv_stamp(GV_STAMP_PACKET, taken);
+	conn->until_review = review_interval(conn);
+	if ((uint16_t)(taken - conn->told) >= conn->packets.rc->window / 2) {
+		conn->owes_credit = true;
+		gv_queue_schedule(&conn->packets);
+	}
+}
+
+static GV_COLD bool reject(struct gv_rc_conn *conn, const char *cause)
+{
+	complain(conn, cause);
+	gv_conn_drop(&conn->base, -EPROTO);
+	return false;
+}
+
+/* True for a packet. */
+static bool take_stamp(struct gv_rc_conn *conn, const void *bytes, size_t len)
+{
+	uint32_t stamp;
+
+	if (len < sizeof(stamp))
+		return reject(conn, "a message has no stamp");
+	memcpy(&stamp, bytes, sizeof(stamp));
+
+	unsigned kind = stamp >> 16;
+
+	if (kind > GV_STAMP_GOODBYE || (kind == GV_STAMP_PACKET && len < sizeof(struct gv_frame)))
+		return reject(conn, "a message is malformed");
+	if ((uint16_t)(stamp - conn->heard) > (uint16_t)(conn->sent - conn->heard))
+		return reject(conn, "the peer counts packets that were never sent");
+	conn->heard = gv_stamp(GV_STAMP_PACKET, stamp);
+	if (kind == GV_STAMP_GOODBYE)
+		gv_conn_fail(conn, -ESHUTDOWN);
+	else if (conn->blocked)
+		gv_queue_schedule(&conn->packets);
+	return kind == GV_STAMP_PACKET;
+}
+
+static struct gv_rc_conn *accept_conn(struct gv_rc *rc, struct gv_contact *contact)
+{
+	struct gv_rc_conn *conn = new_conn(rc);
+
+	if (!conn) {
+		gv_broker_forget(&rc->broker, contact, -ENOMEM);
+		return NULL;
+	}
+	conn->contact = contact;
+	contact->conn = conn;
+	LIST_INSERT_HEAD(&rc->conns, conn, all);
+	return conn;
+}
+
+static void introduce(struct gv_rc *rc, struct gv_rc_conn *conn)
+{
+	if (rc->closing) {
+		gv_conn_leave(conn);
+		return;
+	}
+	conn->base.peer =
+		rc->owner.upcalls->accept(rc->owner.owner, &conn->base, &conn->contact->name);
+	if (!conn->base.peer)
+		gv_conn_drop(&conn->base, -ECONNREFUSED);
+}
+
+static void attach(struct gv_queue *queue, struct gv_pair *pair)
+{
+	if (!pair || queue->pair || queue->conn->err)
+		return;
+
+	int ret = gv_queue_attach(queue, pair);
+
+	if (ret)
+		gv_conn_fail(queue->conn, ret);
+	else
+		gv_transfer_report_refused(queue);
+}
+
+void gv_conn_take_news(struct gv_rc *rc)
+{
+	struct gv_news news;
+
+	while (gv_broker_next_news(&rc->broker, &news)) {
+		struct gv_rc_conn *known = news.contact->conn;
+		struct gv_rc_conn *conn = known ? known : accept_conn(rc, news.contact);
+
+		if (!conn)
+			continue;
+		if (news.packets)
+			conn->window = news.packets->window;
+		attach(&conn->packets, news.packets);
+		attach(&conn->lane, news.lane);
+		if (news.lane_lost && conn->lane.pair)
+			gv_queue_abandon(&conn->lane);
+		if (!known)
+			introduce(rc, conn);
+		if (news.err)
+			gv_conn_fail(conn, news.err);
+	}
+}
+
+struct gv_rc_conn *gv_conn_take_unusual(struct gv_rc *rc, uint32_t qpn, const void *bytes,
+					size_t len)
+{
+	struct gv_queue *queue = gv_queue_find(rc, qpn);
+
+	if (!queue && len) {
+		/* A first packet can overtake the last step of the handshake. */
+		uint32_t sender = gv_broker_vouch(&rc->broker, qpn);
+
+		gv_conn_take_news(rc);
+		queue = gv_queue_find(rc, sender);
+	}
+	if (!queue || !queue->conn || queue != &queue->conn->packets)
+		return NULL;
+	if (!len) {
+		gv_conn_fail_work(queue->conn, IBV_WC_WR_FLUSH_ERR);
+		return NULL;
+	}
+	rc->recent[queue->qpn % GV_RECENT_QUEUES] = queue;
+	return take_stamp(queue->conn, bytes, len) ? queue->conn : NULL;
+}
+
+void gv_conn_want_lane(struct gv_rc_conn *conn)
+{
+	if (conn->lane_wanted || conn->err)
+		return;
+	conn->lane_wanted = true;
+
+	int ret = gv_broker_call_lane(&conn->lane.rc->broker, conn->contact);
+
+	if (ret)
+		gv_conn_fail(conn, ret);
+}
+
+static void renew_lane(struct gv_rc_conn *conn)
+{
+	gv_queue_detach(&conn->lane);
+	gv_transfer_rewind(&conn->lane);
+	conn->lane_wanted = false;
+	gv_conn_want_lane(conn);
+}
+
+static void end(struct gv_rc_conn *conn)
+{
+	struct gv_rc *rc = conn->packets.rc;
+
+	gv_queue_detach(&conn->lane);
+	gv_queue_detach(&conn->packets);
+	gv_transfer_abort(&conn->lane, conn->err);
+	gv_transfer_abort(&conn->packets, conn->err);
+	if (conn->settling || conn->packets.scheduled || conn->lane.scheduled)
+		return; /* and comes back */
+
+	gv_broker_forget(&rc->broker, conn->contact, conn->err);
+	LIST_REMOVE(conn, all);
+	/* Whatever the upcall does with it, it is not to be scheduled again. */
+	conn->packets.scheduled = conn->lane.scheduled = true;
+	if (conn->base.peer && !rc->closing)
+		rc->owner.upcalls->lost(conn->base.peer, conn->err);
+	free(conn);
+}
+
+static void post_owed(struct gv_rc_conn *conn)
+{
+	if (conn->owes_credit && !conn->muted && post_stamp(conn, GV_STAMP_CREDIT, conn->stamp)) {
+		conn->owes_credit = false;
+		conn->told = conn->stamp;
+	}
+	if (conn->owes_goodbye && gv_transfer_idle(&conn->lane) &&
+	    post_stamp(conn, GV_STAMP_GOODBYE, conn->told)) {
+		conn->owes_goodbye = false;
+		conn->said_goodbye = true;
+		if (conn->packets.rc->port->by_cm)
+			gv_transfer_flush(&conn->base, NULL); /* iWARP completes a send early */
+	}
+}
+
+void gv_conn_serve(struct gv_queue *queue)
+{
+	struct gv_rc_conn *conn = queue->conn;
+
+	if (gv_unlikely(conn->err)) {
+		end(conn);
+		return;
+	}
+	if (gv_unlikely(queue->broken)) {
+		renew_lane(conn);
+		return;
+	}
+	if (queue == &conn->packets)
+		post_owed(conn);
+	else if (gv_unlikely(conn->owes_goodbye))
+		gv_queue_schedule(&conn->packets);
+	gv_transfer_serve(queue);
+	gv_queue_ring(queue, 0);
+
+	if (gv_unlikely(conn->said_goodbye) && conn->packets.tail == conn->packets.head) {
+		gv_conn_fail(conn, -ESHUTDOWN);
+	} else if (conn->blocked && conn->packets.open && !conn->muted) {
+		conn->blocked = false;
+		queue->rc->owner.upcalls->ready(conn->base.peer);
+	}
+}
+
+/* Probes a silent peer that is awaited, and takes back what an idle one holds of the CQ. */
+void gv_conn_tick(struct gv_rc_conn *conn)
+{
+	struct gv_queue *queue = &conn->packets;
+	bool silent = packets_taken(conn) == conn->taken_at_tick;
+
+	conn->taken_at_tick = packets_taken(conn);
+	gv_queue_trim(queue);
+	gv_queue_trim(&conn->lane);
+	if (!queue->open || conn->muted || queue->signalled != queue->tail)
+		return;
+	if (queue->head != queue->tail ||
+	    (silent && (conn->blocked || queue->rc->owner.upcalls->awaited(conn->base.peer))))
+		gv_transfer_flush(&conn->base, NULL);
+}
+
+void gv_conn_leave(struct gv_rc_conn *conn)
+{
+	conn->told = packets_taken(conn); /* those that come later are discarded */
+	conn->owes_goodbye = true;
+	mute(conn);
+	if (!conn->packets.pair)
+		gv_conn_fail(conn, -ESHUTDOWN);
+	gv_queue_schedule(&conn->packets);
+}

@@ -1,0 +1,157 @@
+/*
+ * The paths that set latency and message rate. Each back end includes this file once and defines
+ * the nic_ functions, so that the logic is written once and still compiles to straight lines.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "link/rc/conn.h"
+#include "link/rc/progress.h"
+#include "link/rc/queue.h"
+#include "link/rc/transfer.h"
+
+/* Each posts one unsignalled unit, and rings if asked. */
+static GV_INLINE void nic_send_short(struct gv_rc_conn *conn, const struct gv_head *head,
+				     const void *body, size_t len, bool ring);
+static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op *op, bool ring);
+
+static GV_INLINE bool nic_has_completion(struct gv_rc *rc);
+static GV_INLINE bool nic_has_arrival(struct gv_rc *rc);
+
+/* After nic_has_arrival(). The bytes last until nic_repost(). */
+static GV_INLINE struct gv_arrival nic_take_arrival(struct gv_rc *rc);
+static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_arrival *arrival);
+
+enum { ARRIVALS_PER_PROGRESS = 32 };
+
+static GV_INLINE void copy_both_ends(char *to, const char *from, size_t len, size_t end)
+{
+	memcpy(to, from, end);
+	memcpy(to + len - end, from + len - end, end);
+}
+
+/* Up to 32 bytes. A call to memcpy would cost its caller a stack frame. */
+static GV_INLINE void copy_short(char *to, const char *from, size_t len)
+{
+	if (gv_likely(len - 8 <= 8)) {
+		copy_both_ends(to, from, len, 8);
+	} else if (len > 16) {
+		copy_both_ends(to, from, len, 16);
+	} else if (len >= 4) {
+		copy_both_ends(to, from, len, 4);
+	} else if (len) {
+		to[0] = from[0];
+		to[len / 2] = from[len / 2];
+		to[len - 1] = from[len - 1];
+	}
+}
+
+static int fast_send(struct gv_conn *base, const struct gv_head *head, const void *body, size_t len,
+		     unsigned flags)
+{
+	struct gv_rc_conn *conn = gv_rc_conn_of(base);
+
+	if (gv_unlikely(len > GV_SHORT_BODY || conn->packets.head == conn->packets.limit))
+		return gv_conn_send(base, head, body, len, flags);
+	conn->sent++;
+	if (gv_unlikely(flags & GV_MORE)) {
+		nic_send_short(conn, head, body, len, false);
+		return gv_queue_schedule(&conn->packets);
+	}
+	nic_send_short(conn, head, body, len, true);
+	return 0;
+}
+
+static int fast_write(struct gv_conn *base, const struct gv_span *from, const struct gv_remote *to,
+		      unsigned flags, struct gv_done *done)
+{
+	struct gv_queue *queue = &gv_rc_conn_of(base)->lane;
+	struct gv_rc *rc = queue->rc;
+
+	if (gv_unlikely((flags & ~GV_MORE) != GV_COPY || from->len > GV_SHORT_WRITE ||
+			to->key_len != sizeof(uint32_t) || queue->head == queue->limit ||
+			queue->batch > GV_HOST_BATCH || !rc->ops.free))
+		return gv_transfer_write(base, from, to, flags, done);
+
+	struct gv_op *op = gv_pool_get(&rc->ops);
+
+	op->kind = GV_OP_COPY;
+	op->end = queue->head + 1;
+	op->done = done;
+	op->len = from->len;
+	op->remote = to->addr;
+	memcpy(&op->rkey, to->key, sizeof(op->rkey));
+	op->batch = queue->batch = GV_HOST_BATCH;
+	STAILQ_INSERT_TAIL(&queue->posted, op, next);
+	copy_short(op->bytes, from->addr, op->len);
+	nic_write_short(queue, op, !(flags & GV_MORE));
+	return gv_queue_schedule(queue);
+}
+
+static GV_INLINE void take_arrival(struct gv_rc *rc)
+{
+	struct gv_arrival arrival = nic_take_arrival(rc);
+	const struct gv_frame *frame = arrival.bytes;
+	struct gv_queue *queue = rc->recent[arrival.qpn % GV_RECENT_QUEUES];
+	struct gv_rc_conn *conn = queue->conn;
+
+	if (gv_unlikely(queue->qpn != arrival.qpn || arrival.len < sizeof(*frame) ||
+			frame->stamp != conn->heard)) {
+		conn = gv_conn_take_unusual(rc, arrival.qpn, frame, arrival.len);
+		if (!conn) {
+			nic_repost(rc, &arrival);
+			return;
+		}
+	}
+	conn->deliver(conn->base.peer, &frame->head, frame->body, arrival.len - sizeof(*frame));
+	nic_repost(rc, &arrival);
+	if (gv_unlikely(!--conn->until_review))
+		gv_conn_review(conn);
+}
+
+static void fast_receive(struct gv_rc *rc, unsigned most)
+{
+	while (most-- && nic_has_arrival(rc))
+		take_arrival(rc);
+}
+
+static GV_INLINE void attend_if_needed(struct gv_rc *rc)
+{
+	if (nic_has_completion(rc))
+		gv_rc_attend(rc, true);
+	else if (rc->scheduled || atomic_load_explicit(&rc->mail, memory_order_relaxed))
+		gv_rc_attend(rc, false);
+}
+
+/* Out of line, so that an empty poll saves no registers. */
+static GV_NOINLINE void progress_with_arrival(struct gv_rc *rc)
+{
+	take_arrival(rc);
+	if (nic_has_arrival(rc))
+		fast_receive(rc, ARRIVALS_PER_PROGRESS - 1);
+	attend_if_needed(rc);
+}
+
+static void fast_progress(struct gv_link *link)
+{
+	struct gv_rc *rc = gv_rc_of(link);
+
+	if (nic_has_arrival(rc))
+		progress_with_arrival(rc);
+	else
+		attend_if_needed(rc);
+}
+
+static const struct gv_link_ops fast_ops = {
+	.connect = gv_conn_connect,
+	.drop = gv_conn_drop,
+	.flush = gv_transfer_flush,
+	.expose = gv_transfer_expose,
+	.conceal = gv_transfer_conceal,
+	.read = gv_transfer_read,
+	.write = fast_write,
+	.progress = fast_progress,
+	.arm = gv_rc_arm,
+	.close = gv_rc_close,
+};

@@ -1,0 +1,328 @@
+#include "link/rc/port.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "base/log.h"
+#include "link/rc/backend.h"
+#include "link/rc/route.h"
+
+int gv_port_failed(const struct gv_port *port, const char *what, int err)
+{
+	struct rlimit limit;
+
+	if ((err == ENOMEM || err == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
+	    limit.rlim_cur != RLIM_INFINITY)
+		gv_warn("%s: cannot %s: %s; RLIMIT_MEMLOCK (ulimit -l) is %llu KiB", port->name,
+			what, strerror(err), (unsigned long long)limit.rlim_cur / GV_KIB);
+	else
+		gv_warn("%s: cannot %s: %s", port->name, what, strerror(err));
+	return err ? -err : -EIO;
+}
+
+struct ibv_comp_channel *gv_port_open_channel(const struct gv_port *port)
+{
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(port->context);
+
+	if (channel)
+		fcntl(channel->fd, F_SETFL, O_NONBLOCK);
+	return channel;
+}
+
+int gv_block_open(struct gv_block *block, const struct gv_port *port, size_t size, int access)
+{
+	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (bytes == MAP_FAILED)
+		return gv_port_failed(port, "allocate buffers", errno);
+
+	struct ibv_mr *mr = ibv_reg_mr_iova2(port->pd, bytes, size, (uintptr_t)bytes, access);
+
+	if (!mr) {
+		int ret = gv_port_failed(port, "register buffers", errno);
+
+		munmap(bytes, size);
+		return ret;
+	}
+	*block = (struct gv_block){ bytes, size, mr };
+	return 0;
+}
+
+void gv_block_close(struct gv_block *block)
+{
+	if (!block->mr)
+		return;
+	ibv_dereg_mr(block->mr);
+	munmap(block->bytes, block->size);
+	block->mr = NULL;
+}
+
+static int add_registration(struct gv_registrar *registrar, const struct gv_reg_request *request,
+			    struct gv_reg *reg)
+{
+	struct gv_port *port = gv_container_of(registrar, struct gv_port, registrar);
+	struct ibv_mr *mr;
+	int access = 0;
+
+	if (request->access & (GV_LOCAL_WRITE | GV_REMOTE_WRITE))
+		access |= IBV_ACCESS_LOCAL_WRITE;
+	if (request->access & GV_REMOTE_WRITE)
+		access |= IBV_ACCESS_REMOTE_WRITE;
+	if (request->access & GV_REMOTE_READ)
+		access |= IBV_ACCESS_REMOTE_READ;
+
+	if (request->dmabuf_fd >= 0)
+		mr = ibv_reg_dmabuf_mr(port->pd, request->dmabuf_offset, request->len,
+				       request->iova, request->dmabuf_fd, access);
+	else
+		mr = ibv_reg_mr_iova2(port->pd, request->addr, request->len, request->iova, access);
+	if (!mr)
+		return errno ? -errno : -EIO;
+	*reg = (struct gv_reg){ mr->lkey, mr->rkey, mr };
+	return 0;
+}
+
+static void remove_registration(struct gv_registrar *registrar, struct gv_reg *reg)
+{
+	ibv_dereg_mr(reg->handle);
+}
+
+struct gv_registrar *gv_port_registrar(struct gv_port *port)
+{
+	return &port->registrar;
+}
+
+bool gv_port_allows(const struct gv_port *port, enum gv_link_kind kind)
+{
+	if (kind == GV_LINK_MLX5 && (!port->connectx || port->by_cm || !port->device.max_srq))
+		return false;
+	return gv_settings_allow_link(kind);
+}
+
+static void name_port(struct gv_port *port, struct ibv_device *device, int number)
+{
+	port->number = (uint8_t)number;
+	snprintf(port->name, sizeof(port->name), "%s:%d", ibv_get_device_name(device), number);
+}
+
+/* Fills in all that the device's ports share. */
+static int open_device(struct gv_port *port, struct ibv_device *device)
+{
+	int err;
+
+	*port = (struct gv_port){
+		.registrar = { add_registration, remove_registration },
+		.connectx = gv_mlx5_drives(device),
+		.iwarp = device->transport_type == IBV_TRANSPORT_IWARP,
+	};
+	port->by_cm = port->iwarp || gv_settings.rdma_cm;
+	snprintf(port->name, sizeof(port->name), "%s", ibv_get_device_name(device));
+	port->context = ibv_open_device(device);
+	if (!port->context)
+		return gv_port_failed(port, "open the device", errno);
+	err = ibv_query_device(port->context, &port->device);
+	if (err) {
+		ibv_close_device(port->context);
+		return gv_port_failed(port, "query the device", err);
+	}
+	return 0;
+}
+
+/* The last part of where a link in the device's sysfs folder leads; empty if there is none. */
+static void read_sysfs_link(struct ibv_device *device, const char *link, char *text, size_t size)
+{
+	char path[PATH_MAX], target[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", device->ibdev_path, link);
+	if (!realpath(path, target) ||
+	    (size_t)snprintf(text, size, "%s", strrchr(target, '/') + 1) >= size)
+		*text = '\0';
+}
+
+static uint64_t bits_per_second(const struct ibv_port_attr *attr)
+{
+	/* Both fields have one bit set. The rates are a lane's, from SDR to NDR, in Mb/s. */
+	static const unsigned lanes[] = { 1, 4, 8, 12, 2 };
+	static const unsigned rates[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
+	unsigned width = ffs(attr->active_width) - 1, speed = ffs(attr->active_speed) - 1;
+
+	if (width >= gv_count_of(lanes) || speed >= gv_count_of(rates))
+		return 0;
+	return UINT64_C(1000000) * lanes[width] * rates[speed];
+}
+
+static void describe(const struct gv_route *route, const struct ibv_port_attr *attr,
+		     struct gv_port_info *info)
+{
+	const struct gv_port *port = route->port;
+	struct ibv_device *device = port->context->device;
+	char bus[8];
+
+	*info = (struct gv_port_info){
+		.network = attr->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
+		.vendor_id = port->device.vendor_id,
+		.device_id = port->device.vendor_part_id,
+		.device_version = port->device.hw_ver,
+		.mtu = (size_t)128 << attr->active_mtu,
+		.bits_per_second = bits_per_second(attr),
+	};
+	snprintf(info->name, sizeof(info->name), "%s", port->name);
+	snprintf(info->device, sizeof(info->device), "%s", ibv_get_device_name(device));
+	snprintf(info->firmware, sizeof(info->firmware), "%.63s", port->device.fw_ver);
+	inet_ntop(AF_INET6, route->gid.raw, info->address, sizeof(info->address));
+	read_sysfs_link(device, "device/driver", info->driver, sizeof(info->driver));
+	read_sysfs_link(device, "device/subsystem", bus, sizeof(bus));
+	if (!strcmp(bus, "pci"))
+		read_sysfs_link(device, "device", info->pci, sizeof(info->pci));
+}
+
+static bool is_usable(const struct gv_port *port, struct ibv_port_attr *attr)
+{
+	const char *fault = NULL;
+
+	if (!gv_settings_allow_port(ibv_get_device_name(port->context->device), port->number))
+		fault = "FI_GPUVERBS_DEVICES does not name it";
+	else if (!gv_port_allows(port, GV_LINK_MLX5) && !gv_port_allows(port, GV_LINK_VERBS))
+		fault = "FI_GPUVERBS_LINKS allows no link that drives it";
+	else if (ibv_query_port(port->context, port->number, attr) ||
+		 attr->state != IBV_PORT_ACTIVE)
+		fault = "it is not active";
+	else if (!port->device.max_qp_rd_atom)
+		fault = "it has no reliable connections";
+	if (fault)
+		gv_info("%s is left out: %s", port->name, fault);
+	return !fault;
+}
+
+static int list_device(struct ibv_device *device, struct gv_port_info **ports, size_t *count)
+{
+	struct gv_port port;
+	int ret = 0;
+
+	if (open_device(&port, device))
+		return 0;
+	for (int number = 1; number <= port.device.phys_port_cnt && !ret; number++) {
+		struct ibv_port_attr attr;
+		struct gv_route route;
+
+		name_port(&port, device, number);
+		if (!is_usable(&port, &attr) || gv_route_find(&route, &port))
+			continue;
+
+		struct gv_port_info *more = reallocarray(*ports, *count + 1, sizeof(**ports));
+
+		if (more) {
+			*ports = more;
+			describe(&route, &attr, &more[(*count)++]);
+		} else {
+			ret = -ENOMEM;
+		}
+	}
+	ibv_close_device(port.context);
+	return ret;
+}
+
+static void report_unmatched_settings(const struct gv_port_info *ports, size_t count)
+{
+	for (char **item = gv_settings.devices; item && *item; item++) {
+		bool matched = false;
+
+		for (size_t i = 0; i < count; i++)
+			matched |= !strcasecmp(*item, ports[i].name) ||
+				   !strcasecmp(*item, ports[i].device);
+		if (!matched)
+			gv_warn("FI_GPUVERBS_DEVICES: \"%s\" matches no usable port", *item);
+	}
+}
+
+int gv_ports_list(struct gv_port_info **ports, size_t *count)
+{
+	int ret = 0;
+
+	*ports = NULL;
+	*count = 0;
+	if (!gv_settings_allow_link(GV_LINK_MLX5) && !gv_settings_allow_link(GV_LINK_VERBS))
+		return 0;
+
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	for (struct ibv_device **device = devices; device && *device && !ret; device++)
+		ret = list_device(*device, ports, count);
+	if (devices)
+		ibv_free_device_list(devices);
+	if (ret) {
+		free(*ports);
+		*ports = NULL;
+		*count = 0;
+		return ret;
+	}
+	report_unmatched_settings(*ports, *count);
+	return 0;
+}
+
+static int open_named(struct gv_port *port, const char *name)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL), *found = NULL;
+	const char *colon = strrchr(name, ':');
+	int ret = -ENODEV;
+
+	for (struct ibv_device **device = devices; colon && device && *device; device++) {
+		const char *candidate = ibv_get_device_name(*device);
+
+		if (!strncmp(candidate, name, colon - name) && !candidate[colon - name])
+			found = *device;
+	}
+	if (found) {
+		ret = open_device(port, found);
+		name_port(port, found, (int)strtol(colon + 1, NULL, 10));
+	} else {
+		gv_warn("there is no port called \"%s\"", name);
+	}
+	if (devices)
+		ibv_free_device_list(devices);
+	return ret;
+}
+
+int gv_port_open(const char *name, struct gv_port **out)
+{
+	struct gv_port *port = malloc(sizeof(*port));
+	struct ibv_port_attr attr;
+	int ret;
+
+	if (!port)
+		return -ENOMEM;
+	ret = open_named(port, name);
+	if (ret)
+		goto free_port;
+	if (!is_usable(port, &attr)) {
+		ret = -ENODEV;
+		goto close_device;
+	}
+	port->pd = ibv_alloc_pd(port->context);
+	if (!port->pd) {
+		ret = gv_port_failed(port, "allocate a protection domain", errno);
+		goto close_device;
+	}
+	*out = port;
+	return 0;
+
+close_device:
+	ibv_close_device(port->context);
+free_port:
+	free(port);
+	return ret;
+}
+
+void gv_port_close(struct gv_port *port)
+{
+	ibv_dealloc_pd(port->pd);
+	ibv_close_device(port->context);
+	free(port);
+}

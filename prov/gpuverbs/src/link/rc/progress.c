@@ -1,0 +1,133 @@
+#include "link/rc/progress.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "link/rc/conn.h"
+#include "link/rc/queue.h"
+#include "link/rc/transfer.h"
+
+#define CLOSING_TIME (3 * GV_SECOND)
+
+enum { COMPLETIONS_PER_PROGRESS = 32 };
+
+static void tick(struct gv_rc *rc)
+{
+	struct gv_rc_conn *conn;
+
+	rc->backend->receive(rc, rc->recv_entries);
+	gv_broker_sweep(&rc->broker);
+	LIST_FOREACH(conn, &rc->conns, all)
+		gv_conn_tick(conn);
+	gv_queue_feed_starved(rc);
+}
+
+static GV_COLD void take_mail(struct gv_rc *rc)
+{
+	unsigned mail = atomic_exchange(&rc->mail, 0);
+
+	if (mail & GV_MAIL_NEWS)
+		gv_conn_take_news(rc);
+	if (mail & GV_MAIL_TICK)
+		tick(rc);
+}
+
+static void end_loopback(struct gv_rc *rc)
+{
+	gv_queue_detach(&rc->loopback);
+	gv_transfer_abort(&rc->loopback, -EIO);
+}
+
+static void serve(struct gv_queue *queue)
+{
+	if (gv_unlikely(queue->abandoned))
+		gv_queue_break(queue, queue->head, IBV_WC_WR_FLUSH_ERR);
+	if (gv_likely(queue->conn)) {
+		gv_conn_serve(queue);
+	} else if (queue->broken) {
+		end_loopback(queue->rc);
+	} else {
+		gv_transfer_serve(queue);
+		gv_queue_ring(queue, 0);
+	}
+}
+
+/* What is scheduled meanwhile waits for the next call. */
+static void serve_scheduled(struct gv_rc *rc)
+{
+	struct gv_queue *queue = rc->scheduled, *next;
+
+	for (rc->scheduled = NULL; queue; queue = next) {
+		next = queue->next_scheduled;
+		queue->scheduled = false;
+		serve(queue);
+	}
+}
+
+void gv_rc_attend(struct gv_rc *rc, bool has_completion)
+{
+	if (gv_unlikely(atomic_load_explicit(&rc->mail, memory_order_relaxed)))
+		take_mail(rc);
+	if (has_completion)
+		gv_queue_reap(rc, COMPLETIONS_PER_PROGRESS);
+	serve_scheduled(rc);
+}
+
+int gv_rc_arm(struct gv_link *link)
+{
+	struct gv_rc *rc = gv_rc_of(link);
+	struct ibv_cq *cq;
+	eventfd_t wakes;
+	void *context;
+
+	if (rc->scheduled)
+		return -EAGAIN;
+	while (!ibv_get_cq_event(rc->channel, &cq, &context)) {
+		ibv_ack_cq_events(cq, 1);
+		++*(cq == rc->send_cq ? &rc->send_events : &rc->recv_events);
+	}
+	eventfd_read(rc->wake_fd, &wakes);
+	/* Another thread may schedule a queue while this one sleeps. */
+	rc->armed = true;
+	return rc->backend->arm(rc) && !atomic_load(&rc->mail) ? 0 : -EAGAIN;
+}
+
+static void say_goodbyes(struct gv_rc *rc)
+{
+	uint64_t deadline = gv_now() + CLOSING_TIME, now;
+	struct pollfd event = { rc->base.wait_fd, POLLIN, 0 };
+	struct gv_rc_conn *conn;
+
+	LIST_FOREACH(conn, &rc->conns, all)
+		gv_conn_leave(conn);
+	for (;;) {
+		rc->base.ops->progress(&rc->base);
+		now = gv_now();
+		if (LIST_EMPTY(&rc->conns) || now >= deadline)
+			return;
+		if (!gv_rc_arm(&rc->base))
+			poll(&event, 1, (int)((deadline - now) / GV_MS) + 1);
+	}
+}
+
+void gv_rc_close(struct gv_link *link)
+{
+	struct gv_rc *rc = gv_rc_of(link);
+	struct gv_rc_conn *conn;
+
+	rc->closing = true;
+	gv_broker_turn_away(&rc->broker);
+	say_goodbyes(rc);
+	if (!LIST_EMPTY(&rc->conns))
+		gv_warn("%s: closing before every peer has taken what was sent", rc->port->name);
+	do {
+		LIST_FOREACH(conn, &rc->conns, all)
+			if (!conn->err)
+				gv_conn_fail(conn, -ETIMEDOUT);
+		end_loopback(rc);
+		serve_scheduled(rc);
+	} while (!LIST_EMPTY(&rc->conns));
+	gv_rc_free(rc);
+}

@@ -1,0 +1,167 @@
+/* Opening and freeing a link, and how much memory it pins. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "link/rc/progress.h"
+#include "link/rc/queue.h"
+
+/* In full these pin 3.7 MiB. */
+enum {
+	MAX_PACKET = 8192,
+	MAX_EAGER = 2 * MAX_PACKET,
+	RECEIVE_BUFFERS = 256,
+	SEND_BUFFERS = 128,
+	SEND_ENTRIES = 8192,
+	MAX_THRIFT = 16, /* what they may be divided by, where that much cannot be pinned */
+};
+
+/* With no SRQ every credit is a buffer. */
+enum { PRIVATE_WINDOW = 12, PRIVATE_ENTRIES = 16384 };
+
+static int open_wait_fd(struct gv_rc *rc)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	rc->base.wait_fd = epoll_create1(EPOLL_CLOEXEC);
+	rc->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	rc->channel = gv_port_open_channel(rc->port);
+	if (rc->base.wait_fd < 0 || rc->wake_fd < 0 || !rc->channel ||
+	    epoll_ctl(rc->base.wait_fd, EPOLL_CTL_ADD, rc->wake_fd, &event) ||
+	    epoll_ctl(rc->base.wait_fd, EPOLL_CTL_ADD, rc->channel->fd, &event))
+		return gv_port_failed(rc->port, "create a descriptor to wait on", errno);
+	return 0;
+}
+
+/* A ring keeps one entry free, so each count here is a power of two less one. */
+static int open_receiving(struct gv_rc *rc, unsigned thrift)
+{
+	const struct gv_port *port = rc->port;
+	unsigned count = gv_min(RECEIVE_BUFFERS / thrift, port->device.max_srq_wr);
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = count - 1, .max_sge = 1 } };
+
+	if (port->by_cm || !port->device.max_srq) {
+		rc->window = PRIVATE_WINDOW;
+		rc->recv_entries = gv_min(PRIVATE_ENTRIES / thrift - 1, port->device.max_cqe);
+		return 0;
+	}
+	rc->window = count / 2;
+	rc->recv_entries = count - 1;
+
+	int ret = gv_inbox_open(&rc->inbox, port, gv_rc_frame_size(rc), count);
+
+	if (ret)
+		return ret;
+	rc->inbox.srq = ibv_create_srq(port->pd, &attr);
+	return rc->inbox.srq ? 0 : gv_port_failed(port, "create an SRQ", errno);
+}
+
+static int open_sending(struct gv_rc *rc, unsigned thrift)
+{
+	const struct gv_port *port = rc->port;
+	int sink_access = IBV_ACCESS_LOCAL_WRITE | (port->by_cm ? IBV_ACCESS_REMOTE_WRITE : 0);
+	int ret = gv_outbox_open(&rc->outbox, port, gv_rc_frame_size(rc), SEND_BUFFERS / thrift);
+
+	rc->budget = rc->send_entries = gv_min(SEND_ENTRIES / thrift - 1, port->device.max_cqe);
+	if (!ret)
+		ret = gv_block_open(&rc->landing, port, GV_CACHE_LINE, IBV_ACCESS_REMOTE_READ);
+	return ret ? ret : gv_block_open(&rc->sink, port, GV_CACHE_LINE, sink_access);
+}
+
+static void init(struct gv_rc *rc, const struct gv_backend *backend)
+{
+	rc->backend = backend;
+	rc->base = (struct gv_link){
+		.ops = backend->ops,
+		.kind = backend->kind,
+		.max_packet = rc->port->by_cm ? GV_PACKET_MIN : MAX_PACKET,
+		.max_eager = MAX_EAGER,
+	};
+	gv_pool_open(&rc->ops, sizeof(struct gv_op));
+	gv_queue_init(&rc->loopback, rc, NULL);
+	rc->nobody.qpn = UINT32_MAX;
+	for (size_t i = 0; i < GV_RECENT_QUEUES; i++)
+		rc->recent[i] = &rc->nobody;
+}
+
+static int start(struct gv_rc *rc, unsigned thrift)
+{
+	int ret = open_wait_fd(rc);
+
+	if (!ret)
+		ret = gv_route_find(&rc->broker.route, rc->port);
+	if (!ret)
+		ret = open_receiving(rc, thrift);
+	if (!ret)
+		ret = open_sending(rc, thrift);
+	if (!ret)
+		ret = rc->backend->open(rc);
+	rc->broker.mail = &rc->mail;
+	rc->broker.wake_fd = rc->wake_fd;
+	return ret ? ret : gv_broker_open(&rc->broker, rc->owner.name);
+}
+
+void gv_rc_free(struct gv_rc *rc)
+{
+	gv_broker_close(&rc->broker);
+	if (rc->inbox.srq)
+		ibv_destroy_srq(rc->inbox.srq);
+	if (rc->recv_cq)
+		ibv_destroy_cq(rc->recv_cq);
+	if (rc->send_cq)
+		ibv_destroy_cq(rc->send_cq);
+	rc->backend->close(rc);
+	gv_block_close(&rc->sink);
+	gv_block_close(&rc->landing);
+	gv_outbox_close(&rc->outbox);
+	gv_inbox_close(&rc->inbox);
+	if (rc->channel)
+		ibv_destroy_comp_channel(rc->channel);
+	if (rc->wake_fd >= 0)
+		close(rc->wake_fd);
+	if (rc->base.wait_fd >= 0)
+		close(rc->base.wait_fd);
+	gv_pool_close(&rc->ops);
+	free(rc);
+}
+
+static int open_with(const struct gv_backend *backend, struct gv_port *port,
+		     struct gv_regcache *cache, const struct gv_link_owner *owner,
+		     struct gv_link **link)
+{
+	size_t size = gv_align_up(backend->link_size, GV_CACHE_LINE);
+	int ret = -ENOMEM;
+
+	for (unsigned thrift = 1; thrift <= MAX_THRIFT && ret == -ENOMEM; thrift *= 4) {
+		struct gv_rc *rc = aligned_alloc(GV_CACHE_LINE, size);
+
+		if (!rc)
+			break;
+		memset(rc, 0, size);
+		rc->port = port;
+		rc->cache = cache;
+		rc->owner = *owner;
+		init(rc, backend);
+		ret = start(rc, thrift);
+		if (ret)
+			gv_rc_free(rc);
+		else
+			*link = &rc->base;
+	}
+	return ret;
+}
+
+int gv_rc_open(struct gv_port *port, struct gv_regcache *cache, const struct gv_link_owner *owner,
+	       struct gv_link **link)
+{
+	int ret = -ENODEV;
+
+	if (gv_port_allows(port, GV_LINK_MLX5))
+		ret = open_with(port->connectx, port, cache, owner, link);
+	if (ret && gv_port_allows(port, GV_LINK_VERBS))
+		ret = open_with(&gv_verbs_backend, port, cache, owner, link);
+	return ret;
+}
