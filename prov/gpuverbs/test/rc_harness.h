@@ -1,0 +1,80 @@
+/*
+ * Endpoints that use the RC link directly. GV_TEST_LINKS names the links of even and odd
+ * endpoints, as "mlx5,verbs"; GV_TEST_TWO_PORTS puts them on different ports.
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "link/rc/rc.h"
+#include "tap.h"
+
+enum { MAX_PEERS = 64 };
+
+struct peer {
+	struct node *node;
+	struct gv_conn *conn; /* NULL once lost */
+	uint64_t id;
+	uint64_t sent, received; /* numbered packets, each checked */
+	int err;
+	bool awaited, blocked;
+};
+
+struct node {
+	struct gv_name name;
+	struct gv_port *port;
+	struct gv_regcache *cache;
+	struct gv_link *link;
+	bool asleep;   /* is not polled */
+	bool refusing; /* accepts no peer */
+	int peer_count;
+	struct peer peers[MAX_PEERS];
+};
+
+struct waiter {
+	struct gv_done done;
+	int fired, err;
+};
+
+/* Memory that peers may reach with a bare rkey. */
+struct window {
+	char *bytes;
+	struct gv_reg reg;
+};
+
+/* The settings are loaded, and a test may change them, before the first node opens. */
+struct node *node_open(void);
+void node_close(struct node *node);
+struct peer *node_connect(struct node *node, const struct gv_name *to);
+
+/* Connects, and polls until `to` has accepted. */
+struct peer *node_join(struct node *from, struct node *to);
+
+/* Polls every open node that is not asleep. Fails the test once `deadline` has passed. */
+void poll_nodes(uint64_t deadline);
+
+#define POLL_UNTIL(condition)                                            \
+	for (uint64_t until_ = gv_now() + 40 * GV_SECOND; !(condition);) \
+	poll_nodes(until_)
+
+void poll_for(uint64_t duration);
+
+/* Sends the peer's next numbered packet. False if that must wait for ready(). */
+bool try_send(struct peer *peer, size_t len, unsigned flags);
+void send_packet(struct peer *peer, size_t len, unsigned flags);
+
+struct gv_done *waiter_start(struct waiter *waiter);
+
+/* Polls until the waiter has fired, and returns its result. */
+int waiter_wait(struct waiter *waiter);
+
+void fill_pattern(char *bytes, size_t len, uint64_t seed);
+bool has_pattern(const char *bytes, size_t len, uint64_t seed);
+
+struct window window_open(struct node *node, size_t len, unsigned access);
+void window_close(struct node *node, struct window *window);
+
+/* Each polls while the link says -EAGAIN. */
+void start_write(struct peer *peer, void *from, size_t len, const char *to, uint32_t rkey,
+		 unsigned flags, struct waiter *waiter);
+void start_read(struct peer *peer, void *to, size_t len, const char *from, uint32_t rkey,
+		unsigned flags, struct waiter *waiter);
