@@ -1,17 +1,59 @@
 /* The registration cache and regions, over host memory. */
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "mem/mapping.h"
 #include "mem/monitor.h"
 #include "mem_fake.h"
 
 #define BLOCK (64 * GV_KIB)
+
+static bool kernel_is_old;
+static char logged[1024];
+
+/* These three take the place of the libraries' own. */
+int ioctl(int fd, unsigned long request, ...)
+{
+	va_list rest;
+
+	va_start(rest, request);
+
+	void *argument = va_arg(rest, void *);
+
+	va_end(rest);
+	if (!kernel_is_old || _IOC_TYPE(request) != 'f')
+		return syscall(SYS_ioctl, fd, request, argument);
+	errno = ENOTTY;
+	return -1;
+}
+
+int fi_log_enabled(const struct fi_provider *prov, enum fi_log_level level,
+		   enum fi_log_subsys subsys)
+{
+	return true;
+}
+
+__attribute__((format(printf, 6, 7))) void fi_log(const struct fi_provider *prov,
+						  enum fi_log_level level,
+						  enum fi_log_subsys subsys, const char *func,
+						  int line, const char *fmt, ...)
+{
+	va_list rest;
+
+	va_start(rest, fmt);
+	vsnprintf(logged, sizeof(logged), fmt, rest);
+	va_end(rest);
+}
 
 static struct gv_span map_at(void *addr, size_t len, int flags)
 {
@@ -44,6 +86,40 @@ static uint32_t key(struct gv_span span)
 static struct gv_span block(struct gv_span span, size_t index)
 {
 	return gv_span_slice(&span, index * BLOCK, BLOCK);
+}
+
+/* Comes before any other test that runs out of memory. */
+static void the_memlock_limit_is_named_once(void **state)
+{
+	struct gv_span span = map_at(NULL, BLOCK, MAP_PRIVATE);
+
+	assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 16 * GV_KIB, 16 * GV_KIB }),
+			 0);
+	nic.max_live = 0;
+	assert_int_equal(try_to_register(span), -ENOMEM);
+	assert_non_null(strstr(logged, "RLIMIT_MEMLOCK (ulimit -l) at 16 KiB"));
+	logged[0] = 0;
+	assert_int_equal(try_to_register(span), -ENOMEM);
+	assert_string_equal(logged, "");
+}
+
+static void old_kernels_list_the_same_mappings(void **state)
+{
+	static const int flags[] = { MAP_PRIVATE, MAP_SHARED };
+	struct gv_mapping mapping;
+
+	kernel_is_old = true;
+	for (size_t i = 0; i < gv_count_of(flags); i++) {
+		char *middle = block(map_at(NULL, 3 * BLOCK, flags[i]), 1).addr;
+
+		assert_int_equal(mprotect(middle, BLOCK, PROT_READ), 0);
+		assert_true(gv_mapping_find((uintptr_t)middle + 1, &mapping));
+		assert_int_equal(mapping.start, (uintptr_t)middle);
+		assert_int_equal(mapping.end, (uintptr_t)middle + BLOCK);
+		assert_int_equal(mapping.anonymous, flags[i] == MAP_PRIVATE);
+	}
+	assert_false(gv_mapping_find(0, &mapping));
+	kernel_is_old = false;
 }
 
 static void a_second_use_hits(void **state)
@@ -368,6 +444,8 @@ static void a_region_keeps_the_callers_dmabuf(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(the_memlock_limit_is_named_once),
+		TEST(old_kernels_list_the_same_mappings),
 		TEST(a_second_use_hits),
 		TEST(only_the_rights_needed_are_asked_for),
 		TEST(neighbours_and_overlaps_stop_missing),

@@ -39,7 +39,9 @@ static bool scan(FILE *maps, uintptr_t addr, struct gv_mapping *mapping)
 		mapping->end = strtoull(rest + 1, &rest, 16);
 		if (addr < mapping->end) {
 			found = addr >= mapping->start;
-			mapping->anonymous = strstr(rest, " 00:00 0 ") == strchr(rest, ':') - 3;
+			/* The device has the first colon. */
+			rest = strchr(rest, ':');
+			mapping->anonymous = rest && !strncmp(rest - 3, " 00:00 0 ", 9);
 			break;
 		}
 	}
