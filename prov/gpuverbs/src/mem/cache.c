@@ -120,16 +120,18 @@ static void retire_overlaps(void **tree, struct gv_range range)
 		retire(entry);
 }
 
-static size_t evict_if(struct gv_regcache *cache, bool (*unwanted)(const struct cached *entry))
+static bool destroy_if(struct entries *list, bool (*unwanted)(const struct cached *entry))
 {
-	size_t before = cache->idle_count;
+	bool any = false;
 
-	for (struct cached *entry = TAILQ_FIRST(&cache->idle), *next; entry; entry = next) {
+	for (struct cached *entry = TAILQ_FIRST(list), *next; entry; entry = next) {
 		next = TAILQ_NEXT(entry, link);
-		if (unwanted(entry))
+		if (unwanted(entry)) {
 			destroy(entry);
+			any = true;
+		}
 	}
-	return before - cache->idle_count;
+	return any;
 }
 
 static bool is_any(const struct cached *entry)
@@ -152,8 +154,8 @@ static bool is_on_host(const struct cached *entry)
 static bool make_room(struct gv_regcache *cache, bool on_gpu, int err)
 {
 	if (err == -ENOMEM)
-		return evict_if(cache, is_any);
-	return err != -EOPNOTSUPP && evict_if(cache, on_gpu ? is_on_gpu : is_on_host);
+		return destroy_if(&cache->idle, is_any);
+	return err != -EOPNOTSUPP && destroy_if(&cache->idle, on_gpu ? is_on_gpu : is_on_host);
 }
 
 /* A held entry that is in no tree. */
@@ -292,7 +294,7 @@ static long list_chunks(struct gv_range range, struct gv_gpu_chunk **chunks)
 		if (ret)
 			return ret;
 	}
-	return count ? count : -EINVAL;
+	return count;
 }
 
 /* Takes in whole chunks: frameworks carve many buffers from one allocation. */
@@ -305,13 +307,14 @@ static int add_gpu(struct gv_regcache *cache, const struct gv_span *span, unsign
 
 	if (count < 0)
 		count = list_chunks(range_of(span), &chunks);
-
-	int ret = count;
-
-	if (count > 0) {
-		wide = (struct gv_range){ chunks[0].start, chunks[count - 1].end };
-		ret = create_around(cache, span, wide, access, entry);
+	if (count <= 0) {
+		free(chunks);
+		return count < 0 ? (int)count : -EINVAL;
 	}
+	wide = (struct gv_range){ chunks[0].start, chunks[count - 1].end };
+
+	int ret = create_around(cache, span, wide, access, entry);
+
 	if (ret) {
 		free(chunks);
 		return ret;
@@ -337,7 +340,7 @@ static int get_gpu(struct gv_regcache *cache, const struct gv_span *span, unsign
 		return 0;
 	}
 	/* A dma-buf keeps its memory from the device after the application has freed it. */
-	evict_if(cache, is_freed);
+	destroy_if(&cache->idle, is_freed);
 	return add_gpu(cache, span, access, entry);
 }
 
@@ -383,6 +386,16 @@ void gv_reg_hold(struct gv_reg *reg)
 	entry->cache->pinner.stats.hits++;
 }
 
+static void trim(struct gv_regcache *cache)
+{
+	for (struct cached *entry = TAILQ_FIRST(&cache->idle), *next;
+	     entry && (cache->idle_count > IDLE_MAX || cache->idle_bytes > gv_settings.cache_bytes);
+	     entry = next) {
+		next = TAILQ_NEXT(entry, link);
+		destroy(entry);
+	}
+}
+
 void gv_reg_put(struct gv_reg *reg)
 {
 	struct cached *entry = gv_container_of(reg, struct cached, reg);
@@ -401,8 +414,7 @@ void gv_reg_put(struct gv_reg *reg)
 	TAILQ_INSERT_TAIL(&cache->idle, entry, link);
 	cache->idle_count++;
 	cache->idle_bytes += size_of(entry->range);
-	while (cache->idle_count > IDLE_MAX || cache->idle_bytes > gv_settings.cache_bytes)
-		destroy(TAILQ_FIRST(&cache->idle));
+	trim(cache);
 }
 
 struct gv_regcache *gv_regcache_open(struct gv_registrar *registrar)
@@ -420,9 +432,8 @@ struct gv_regcache *gv_regcache_open(struct gv_registrar *registrar)
 
 void gv_regcache_close(struct gv_regcache *cache)
 {
-	evict_if(cache, is_any);
-	while (!TAILQ_EMPTY(&cache->held))
-		destroy(TAILQ_FIRST(&cache->held));
+	destroy_if(&cache->idle, is_any);
+	destroy_if(&cache->held, is_any);
 	free(cache);
 }
 

@@ -8,11 +8,27 @@
 
 enum { IDLE_MAX = 4096 };
 
+// NOLINTBEGIN(readability-function-size,clang-analyzer-unix.Malloc): the insides of uthash
+static struct gv_cu_import *find(struct gv_gpu *gpu, const struct gv_cu_name *name)
+{
+	struct gv_cu_import *import;
+
+	HASH_FIND(hh, gpu->imports.table, name, sizeof(*name), import);
+	return import;
+}
+
+static bool remember(struct gv_gpu *gpu, struct gv_cu_import *import)
+{
+	HASH_ADD(hh, gpu->imports.table, name, sizeof(import->name), import);
+	return gv_hash_added(import);
+}
+
 static void forget(struct gv_gpu *gpu, struct gv_cu_import *import)
 {
-	HASH_DEL(gpu->imports.table, import); // NOLINT(clang-analyzer-unix.Malloc)
+	HASH_DEL(gpu->imports.table, import);
 	free(import);
 }
+// NOLINTEND(readability-function-size,clang-analyzer-unix.Malloc)
 
 static bool unmap(struct gv_gpu *gpu, struct gv_cu_import *import)
 {
@@ -72,8 +88,7 @@ static struct gv_cu_import *map(struct gv_gpu *gpu, const struct gv_cu_key *key)
 	if (!import)
 		return NULL;
 	*import = (struct gv_cu_import){ .name = key->name, .base = key->base };
-	HASH_ADD(hh, gpu->imports.table, name, sizeof(import->name), import);
-	if (!gv_hash_added(import)) {
+	if (!remember(gpu, import)) {
 		free(import);
 		return NULL;
 	}
@@ -117,9 +132,7 @@ struct gv_cu_import *gv_cu_import_get(struct gv_gpu *gpu, const struct gv_cu_key
 		return NULL;
 	}
 	pthread_mutex_lock(&gpu->lock);
-	HASH_FIND(hh, gpu->imports.table, &key->name, sizeof(key->name), import);
-	if (!import)
-		import = add(gpu, key);
+	import = find(gpu, &key->name) ?: add(gpu, key);
 	if (import) {
 		import->holds++;
 		import->used_at = ++gpu->imports.uses;
@@ -140,6 +153,8 @@ void gv_cu_drop_imports(struct gv_gpu *gpu)
 
 void gv_cu_forget_imports(struct gv_gpu *gpu)
 {
-	while (gpu->imports.table)
-		forget(gpu, gpu->imports.table);
+	struct gv_cu_import *import, *next;
+
+	HASH_ITER(hh, gpu->imports.table, import, next)
+		forget(gpu, import);
 }
