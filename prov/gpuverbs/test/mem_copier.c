@@ -1,4 +1,5 @@
 /* Copies from the GPU memory of another process, and of this one. */
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -271,6 +272,49 @@ static void a_reset_context_fails_its_copies(void **state)
 	pull_and_check(device_memory(offer.len), offer, 1);
 }
 
+/* The stand-in has no capture, so these are looked up when the test runs. */
+#define DRIVER(name, symbol) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, symbol))
+
+static void assert_capturing(CUstream stream)
+{
+	CUstreamCaptureStatus status;
+
+	OK(DRIVER(cuStreamIsCapturing, "cuStreamIsCapturing")(stream, &status));
+	assert_int_equal(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+}
+
+static void work_during_capture(unsigned stream_flags, struct offer offer)
+{
+	struct gv_span span = device_memory(offer.len);
+	CUstream stream;
+	CUgraph graph;
+	char byte;
+
+	OK(cuStreamCreate(&stream, stream_flags));
+	OK(DRIVER(cuStreamBeginCapture, "cuStreamBeginCapture_v2")(stream,
+								   CU_STREAM_CAPTURE_MODE_GLOBAL));
+	OK(gv_gpu_read(&byte, &span));
+	assert_capturing(stream);
+	key_of(&nic, span, 0);
+	assert_capturing(stream);
+	offer_of(span);
+	assert_capturing(stream);
+	OK(pull(span, &offer, 0));
+	OK(finish());
+	OK(DRIVER(cuStreamEndCapture, "cuStreamEndCapture")(stream, &graph));
+}
+
+static void a_stream_capture_goes_on(void **state)
+{
+	if (on_standin()) {
+		print_message("# the stand-in has no stream capture\n");
+		skip();
+	}
+	work_during_capture(CU_STREAM_DEFAULT, peer_offer(1, 0));
+	load_kernel();
+	work_during_capture(CU_STREAM_NON_BLOCKING, peer_offer(1, 0));
+}
+
 static void the_drivers_refusals_lose_no_bytes(void **state)
 {
 	static const char *const calls[] = { "cuModuleLoadData", "cuLaunchKernel", "cuMemAlloc" };
@@ -342,6 +386,7 @@ int run_gpu_tests(void)
 		TEST(a_reset_context_fails_its_copies),
 		TEST(the_drivers_refusals_lose_no_bytes),
 		TEST(another_device_receives),
+		TEST(a_stream_capture_goes_on),
 	};
 
 	return cmocka_run_group_tests_name("GPU copier", tests, NULL, NULL);

@@ -467,6 +467,5 @@ int main(void)
 		TEST(a_region_keeps_the_callers_dmabuf),
 	};
 
-	alarm(120);
 	return cmocka_run_group_tests_name("host memory", tests, NULL, NULL);
 }

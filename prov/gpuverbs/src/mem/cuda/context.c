@@ -304,6 +304,15 @@ void gv_cu_leave(struct gv_cu_visit *visit)
 	gv_cu.cuCtxPopCurrent(&ours);
 }
 
+/* The driver tells only of captures on blocking streams. */
+static bool is_capturing(void)
+{
+	CUstreamCaptureStatus status;
+
+	return gv_cu.cuStreamIsCapturing && gv_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) ==
+						    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+}
+
 static bool drains_soon(struct gv_gpu *gpu)
 {
 	const uint64_t deadline = gv_now() + IDLE_WAIT;
@@ -325,7 +334,7 @@ bool gv_cu_idle(struct gv_gpu *gpu)
 			     "the host");
 		return false;
 	}
-	if (gv_now() < gpu->idle_retry_at)
+	if (gv_now() < gpu->idle_retry_at || is_capturing())
 		return false;
 	if (drains_soon(gpu)) {
 		gpu->idle_retry_gap = 0;

@@ -76,6 +76,7 @@ struct gv_cu_pinned *gv_cu_pin(struct gv_gpu *gpu, size_t size);
  * Whether the context has just been seen with no work; needs the lock. Loading a module and closing
  * an IPC handle wait for its kernels, and meanwhile stop the copies of every other thread. A kernel
  * that waits for a message would wait for ever, so those calls are made only on the heels of this.
+ * The price: asking invalidates a capture that is under way on a non-blocking stream.
  */
 bool gv_cu_idle(struct gv_gpu *gpu);
 

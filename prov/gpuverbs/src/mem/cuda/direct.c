@@ -18,17 +18,20 @@ int gv_gpu_chunk_at(uintptr_t addr, struct gv_gpu_chunk *chunk)
 
 /*
  * Without this attribute cudaMemcpy() may return before its bytes are where a NIC would read them.
- * Setting it waits for no kernel. VMM memory refuses it.
+ * Setting it waits for no kernel. VMM memory refuses it, and needs no context to be registered.
  */
 int gv_gpu_prepare(const struct gv_span *span)
 {
 	const unsigned on = 1;
 	struct gv_gpu_chunk chunk;
+	struct gv_cu_visit visit;
 	int ret = gv_gpu_chunk_at((uintptr_t)span->addr, &chunk);
 
-	if (!ret)
-		gv_cu.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, chunk.start);
-	return ret;
+	if (ret || gv_cu_enter(span->gpu, &visit))
+		return ret;
+	gv_cu.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, chunk.start);
+	gv_cu_leave(&visit);
+	return 0;
 }
 
 int gv_gpu_dmabuf(const struct gv_span *span, int *fd, uint64_t *offset)

@@ -41,13 +41,14 @@
 	X(cuThreadExchangeStreamCaptureMode)
 
 /* NULL where the driver lacks them. */
-#define GV_CU_OPTIONAL(X)   \
-	X(cuCtxRecordEvent) \
-	X(cuLinkAddData)    \
-	X(cuLinkComplete)   \
-	X(cuLinkCreate)     \
-	X(cuLinkDestroy)    \
-	X(cuMemGetHandleForAddressRange)
+#define GV_CU_OPTIONAL(X)                \
+	X(cuCtxRecordEvent)              \
+	X(cuLinkAddData)                 \
+	X(cuLinkComplete)                \
+	X(cuLinkCreate)                  \
+	X(cuLinkDestroy)                 \
+	X(cuMemGetHandleForAddressRange) \
+	X(cuStreamIsCapturing)
 
 #if CUDA_VERSION < 12050
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
