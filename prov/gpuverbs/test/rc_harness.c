@@ -1,6 +1,7 @@
 #include "rc_harness.h"
 
 #include <errno.h>
+#include <rdma/fabric.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,12 @@ static int opened;
 
 __attribute__((constructor)) static void load_settings(void)
 {
+	struct fi_param *params;
+	int count;
+
+	/* This starts libfabric, which is slow, and needed only for its log. */
+	if (getenv("FI_LOG_LEVEL") && !fi_getparams(&params, &count))
+		fi_freeparams(params);
 	gv_settings_load();
 }
 

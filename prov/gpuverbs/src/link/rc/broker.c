@@ -109,7 +109,7 @@ void gv_broker_retire(struct gv_broker *broker, struct gv_pair *pair)
 	if (!pair)
 		return;
 	disown(pair);
-	if (pair->role == GV_PACKETS) {
+	if (pair->role == GV_PACKETS || pair->unanswered) {
 		leave_for_sweep(broker, pair);
 	} else {
 		gv_pair_close_qp(broker, pair);
@@ -327,13 +327,14 @@ void gv_broker_turn_away(struct gv_broker *broker)
 	gv_service_unlock();
 }
 
-static void sweep(struct gv_broker *broker, unsigned years)
+static void sweep(struct gv_broker *broker, unsigned steps)
 {
 	for (struct gv_pair *pair = LIST_FIRST(&broker->retired), *next; pair; pair = next) {
 		struct gv_contact *ghost = pair->contact;
 
 		next = LIST_NEXT(pair, next);
-		pair->age += years;
+		if (!pair->unanswered)
+			pair->age += steps;
 		if (pair->age >= CLOSING_AGE) {
 			disown(pair);
 			gv_pair_close_qp(broker, pair);
@@ -353,6 +354,31 @@ void gv_broker_sweep(struct gv_broker *broker)
 	gv_service_unlock();
 }
 
+static bool has_unanswered(const struct gv_broker *broker)
+{
+	struct gv_pair *pair;
+
+	LIST_FOREACH(pair, &broker->retired, next)
+		if (pair->unanswered)
+			break;
+	return pair;
+}
+
+/* The answers may have to come from this process, and so need the lock. */
+static void await_answers(struct gv_broker *broker)
+{
+	uint64_t deadline = gv_now() + GV_SECOND;
+	struct gv_pair *pair;
+
+	while (has_unanswered(broker) && gv_now() < deadline) {
+		gv_service_unlock();
+		usleep(1000);
+		gv_service_lock();
+	}
+	LIST_FOREACH(pair, &broker->retired, next)
+		pair->unanswered = false;
+}
+
 void gv_broker_close(struct gv_broker *broker)
 {
 	if (!broker->dialer)
@@ -365,6 +391,7 @@ void gv_broker_close(struct gv_broker *broker)
 		broker->dialer->dismiss(broker, contact, GV_CLOSED);
 		free_contact(broker, contact);
 	}
+	await_answers(broker);
 	sweep(broker, FREEING_AGE);
 	broker->dialer->close(broker);
 	gv_service_unwatch(&broker->timer);

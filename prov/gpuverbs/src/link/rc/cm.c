@@ -139,8 +139,9 @@ static struct rdma_conn_param terms(const struct gv_pair *pair, const struct gv_
 
 static void cm_hang_up(struct gv_pair *pair)
 {
-	if (pair->cm_id)
-		rdma_destroy_id(pair->cm_id);
+	if (!pair->cm_id || pair->unanswered)
+		return;
+	rdma_destroy_id(pair->cm_id);
 	pair->cm_id = NULL;
 }
 
@@ -194,7 +195,10 @@ static int send_request(struct gv_broker *broker, struct gv_pair *pair)
 	struct rdma_conn_param param = terms(pair, &offer, GV_REQUEST_SIZE, broker->route.reads);
 	int err = init_qp(pair);
 
-	return !err && rdma_connect(pair->cm_id, &param) ? errno : err;
+	if (!err && rdma_connect(pair->cm_id, &param))
+		err = errno;
+	pair->unanswered = !err;
+	return err;
 }
 
 /* On iWARP the accepting side may not send until it has received. */
@@ -365,6 +369,23 @@ static int take_event(struct gv_broker *broker, struct gv_pair *pair,
 	}
 }
 
+static void follow(struct gv_broker *broker, struct gv_pair *pair,
+		   const struct rdma_cm_event *event, const struct gv_offer *offer)
+{
+	pair->unanswered = false;
+	if (!pair->contact || pair->contact->err) {
+		cm_hang_up(pair);
+		return;
+	}
+
+	int err = take_event(broker, pair, event, offer);
+
+	if (!err)
+		return;
+	gv_port_failed(broker->route.port, "connect through rdma_cm", err);
+	gv_broker_fail(broker, pair->contact, err == ECONNREFUSED ? -err : -EHOSTUNREACH);
+}
+
 static void on_event(struct gv_watch *watch)
 {
 	struct line *line = gv_container_of(watch, struct line, watch);
@@ -381,17 +402,10 @@ static void on_event(struct gv_watch *watch)
 		       gv_min(event.param.conn.private_data_len, sizeof(offer)));
 	rdma_ack_cm_event(taken);
 
-	struct gv_pair *pair = event.id->context;
-	int err = 0;
-
 	if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
 		take_request(broker, &event, &offer);
-	else if (pair && !pair->contact->err)
-		err = take_event(broker, pair, &event, &offer);
-	if (err) {
-		gv_port_failed(broker->route.port, "connect through rdma_cm", err);
-		gv_broker_fail(broker, pair->contact, -EHOSTUNREACH);
-	}
+	else if (event.id->context)
+		follow(broker, event.id->context, &event, &offer);
 }
 
 static int cm_open(struct gv_broker *broker, struct gv_name *name)

@@ -21,7 +21,8 @@ struct gv_pair {
 	/* The broker's. */
 	bool up; /* the far end is known to be connected too */
 	bool calling;
-	bool put_off; /* rdma_cm: the call was rejected for now */
+	bool put_off;	 /* rdma_cm: the call was rejected for now */
+	bool unanswered; /* rdma_cm: destroying the id or the QP would block until the answer */
 	unsigned age;
 	uint64_t deadline, retry_at, patience;
 	struct gv_contact *contact;

@@ -14,6 +14,8 @@
 #include "link/rc/backend.h"
 #include "link/rc/route.h"
 
+enum { SIW_VENDOR = 0x626d74 };
+
 int gv_port_failed(const struct gv_port *port, const char *what, int err)
 {
 	struct rlimit limit;
@@ -71,6 +73,9 @@ static int add_registration(struct gv_registrar *registrar, const struct gv_reg_
 	struct ibv_mr *mr;
 	int access = 0;
 
+	/* siw accepts any iova, and then ignores it. */
+	if (port->device.vendor_id == SIW_VENDOR && request->iova != (uintptr_t)request->addr)
+		return -EOPNOTSUPP;
 	if (request->access & (GV_LOCAL_WRITE | GV_REMOTE_WRITE))
 		access |= IBV_ACCESS_LOCAL_WRITE;
 	if (request->access & GV_REMOTE_WRITE)
