@@ -175,11 +175,13 @@ void gv_conn_review(struct gv_rc_conn *conn)
 {
 	uint16_t taken = packets_taken(conn);
 
+	conn->until_review = review_interval(conn);
+	if (conn->muted)
+		return;
 	if (conn->sent != conn->sent_at_review)
 		conn->told = conn->stamp;
 	conn->sent_at_review = conn->sent;
 	conn->stamp = gv_stamp(GV_STAMP_PACKET, taken);
-	conn->until_review = review_interval(conn);
 	if ((uint16_t)(taken - conn->told) >= conn->packets.rc->window / 2) {
 		conn->owes_credit = true;
 		gv_queue_schedule(&conn->packets);

@@ -218,9 +218,22 @@ static bool batch_is_full(const struct gv_queue *queue, const struct gv_op *last
 				(uint16_t)(queue->head - queue->proved_at) >= queue->depth / 4);
 }
 
+/* Moves the first operation that waits. */
+static void advance(struct gv_queue *queue, struct gv_op_list *to)
+{
+	struct gv_op *op = pop(&queue->waiting);
+
+	queue->waiting_count--;
+	STAILQ_INSERT_TAIL(to, op, next);
+}
+
 static void pump(struct gv_queue *queue)
 {
 	for (struct gv_op *op; queue->open && (op = STAILQ_FIRST(&queue->waiting));) {
+		if (gv_unlikely(queue->rc->closing) && is_bulk(op)) {
+			advance(queue, &queue->refused); /* only what was copied is owed */
+			continue;
+		}
 		if (must_wait(queue, op))
 			return;
 		if (is_bulk(op) && op->len > CHUNK) {
@@ -230,9 +243,7 @@ static void pump(struct gv_queue *queue)
 		}
 		if (!post_op(queue, op))
 			return;
-		STAILQ_REMOVE_HEAD(&queue->waiting, next);
-		queue->waiting_count--;
-		STAILQ_INSERT_TAIL(&queue->posted, op, next);
+		advance(queue, &queue->posted);
 		if (batch_is_full(queue, op))
 			prove(queue);
 	}
@@ -278,8 +289,10 @@ static int open_loopback(struct gv_rc *rc)
 	if (ret)
 		return ret;
 	ret = gv_queue_attach(&rc->loopback, pair);
-	if (ret && !rc->loopback.pair)
+	if (ret && !rc->loopback.pair) {
+		gv_broker_release(&rc->broker, pair);
 		gv_pair_free(pair);
+	}
 	return ret;
 }
 
