@@ -57,6 +57,8 @@ struct gv_link_upcalls {
 	 * says that the remote endpoint was closed in good order.
 	 */
 	void (*lost)(void *peer, int err);
+	/* The peer refused the key of an inject(). May be NULL where that is never called. */
+	void (*refused)(void *peer);
 };
 
 struct gv_link_ops {
@@ -87,6 +89,14 @@ struct gv_link_ops {
 		    unsigned flags, struct gv_done *done);
 	int (*write)(struct gv_conn *conn, const struct gv_span *from, const struct gv_remote *to,
 		     unsigned flags, struct gv_done *done);
+
+	/*
+	 * The cheapest write: as with GV_COPY, to host memory, and with no completion. prove()
+	 * fires once all earlier ones are visible or refused(). Both are NULL where `write` is.
+	 */
+	int (*inject)(struct gv_conn *conn, const void *bytes, size_t len, uint64_t addr,
+		      uint32_t rkey);
+	int (*prove)(struct gv_conn *conn, struct gv_done *done);
 
 	/* Does a bounded amount of work. */
 	void (*progress)(struct gv_link *link);
