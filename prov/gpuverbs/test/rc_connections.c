@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -293,6 +295,41 @@ TEST(peers_that_come_and_go_leave_nothing)
 	}
 	CHECK(count_descriptors() <= descriptors);
 	CHECK(rc->budget == rc->send_entries && !rc->queues && !rc->broker.contacts);
+}
+
+static long pinned_kib(void)
+{
+	FILE *status = fopen("/proc/self/status", "r");
+	char line[256];
+	long kib = 0;
+
+	CHECK(status);
+	while (fgets(line, sizeof(line), status))
+		if (!strncmp(line, "VmPin:", 6))
+			kib = strtol(line + 6, NULL, 10);
+	fclose(status);
+	return kib;
+}
+
+TEST(links_pin_little_and_less_under_a_limit)
+{
+	const struct rlimit limit = { 1536 * GV_KIB, 1536 * GV_KIB };
+	const uid_t nobody = 65534;
+	struct node *a = node_open();
+
+	if (!pinned_kib())
+		tap_skip("this device pins nothing");
+	CHECK(pinned_kib() <= 4096);
+	node_close(a);
+	CHECK(!setrlimit(RLIMIT_MEMLOCK, &limit) && (getuid() || !setuid(nobody)));
+	a = node_open();
+
+	struct node *b = node_open();
+	struct peer *ab = node_join(a, b);
+
+	while (ab->sent < 200)
+		send_packet(ab, 4000, 0);
+	POLL_UNTIL(b->peers->received == 200);
 }
 
 static _Noreturn void serve_until_killed(int pipe_fd)

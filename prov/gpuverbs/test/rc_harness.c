@@ -93,6 +93,11 @@ static void on_lost(void *arg, int err)
 	peer->blocked = false;
 }
 
+static void on_refused(void *arg)
+{
+	((struct peer *)arg)->refusals++;
+}
+
 static enum gv_link_kind link_for(int index)
 {
 	const char *links = getenv("GV_TEST_LINKS");
@@ -105,8 +110,8 @@ static enum gv_link_kind link_for(int index)
 
 struct node *node_open(void)
 {
-	static const struct gv_link_upcalls upcalls = { on_accept, on_packet, on_ready, on_awaited,
-							on_lost };
+	static const struct gv_link_upcalls upcalls = { on_accept,  on_packet, on_ready,
+							on_awaited, on_lost,   on_refused };
 	struct node *node = calloc(1, sizeof(*node));
 	size_t count, which = getenv("GV_TEST_TWO_PORTS") ? opened % 2 : 0;
 	struct gv_port_info *ports;
@@ -236,6 +241,18 @@ void window_close(struct node *node, struct window *window)
 	struct gv_registrar *registrar = gv_port_registrar(node->port);
 
 	registrar->remove(registrar, &window->reg);
+}
+
+void inject(struct peer *peer, const void *from, size_t len, const char *to, uint32_t rkey)
+{
+	int ret;
+
+	while ((ret = peer->node->link->ops->inject(peer->conn, from, len, (uintptr_t)to, rkey))) {
+		CHECK(ret == -EAGAIN);
+		peer->blocked = true;
+		POLL_UNTIL(!peer->blocked);
+		CHECK(peer->conn);
+	}
 }
 
 typedef int transfer_fn(struct gv_conn *conn, const struct gv_span *local,

@@ -15,7 +15,7 @@ struct peer {
 	struct gv_conn *conn; /* NULL once lost */
 	uint64_t id;
 	uint64_t sent, received; /* numbered packets, each checked */
-	int err;
+	int refusals, err;
 	bool awaited, blocked;
 };
 
@@ -74,6 +74,7 @@ struct window window_open(struct node *node, size_t len, unsigned access);
 void window_close(struct node *node, struct window *window);
 
 /* Each polls while the link says -EAGAIN. */
+void inject(struct peer *peer, const void *from, size_t len, const char *to, uint32_t rkey);
 void start_write(struct peer *peer, void *from, size_t len, const char *to, uint32_t rkey,
 		 unsigned flags, struct waiter *waiter);
 void start_read(struct peer *peer, void *to, size_t len, const char *from, uint32_t rkey,

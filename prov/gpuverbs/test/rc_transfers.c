@@ -205,6 +205,32 @@ TEST(refusals_on_both_sides_leave_each_write_done_once)
 	node_close(b);
 }
 
+TEST(refusals_among_injected_writes_spare_the_rest)
+{
+	enum { COUNT = 300, SLOT = 40 };
+	struct node *a = node_open(), *b = node_open();
+	struct window window = window_open(b, COUNT * SLOT, BOTH_WAYS);
+	struct peer *ab = node_join(a, b);
+	struct waiter waiter;
+	char bytes[SLOT];
+	int bad = 0;
+
+	for (int i = 0; i < COUNT; i++) {
+		fill_pattern(bytes, SLOT, i);
+		inject(ab, bytes, i % SLOT + 1, window.bytes + i * SLOT,
+		       window.reg.rkey ^ (is_bad(i) ? 0x10000 : 0));
+		bad += is_bad(i);
+		if (i % 20)
+			continue;
+		CHECK(!a->link->ops->prove(ab->conn, waiter_start(&waiter)));
+		CHECK(!waiter_wait(&waiter) && ab->refusals == bad);
+	}
+	node_close(a);
+	for (int i = 0; i < COUNT; i++)
+		CHECK(is_bad(i) ? is_zero(window.bytes + i * SLOT, SLOT)
+				: has_pattern(window.bytes + i * SLOT, i % SLOT + 1, i));
+}
+
 TEST(refusal_of_an_exposed_key_loses_the_peer)
 {
 	struct node *a = node_open(), *b = node_open();

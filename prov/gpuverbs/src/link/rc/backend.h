@@ -4,6 +4,7 @@
 #include "config.h"
 #include "link/rc/port.h"
 
+struct gv_op;
 struct gv_queue;
 struct gv_rc;
 
@@ -60,6 +61,11 @@ struct gv_backend {
 	/* Advances the head by those units. The NIC need not notice until ring(). */
 	void (*post)(struct gv_queue *queue, const struct gv_work *work);
 	void (*ring)(struct gv_queue *queue);
+	/*
+	 * Where an injected write is recorded only in the ring: reads the work at `position` into
+	 * `op`, as if it were one, and sets its end. Else NULL.
+	 */
+	void (*recall)(const struct gv_queue *queue, uint16_t position, struct gv_op *op);
 
 	bool (*reap)(struct gv_rc *rc, struct gv_completion *completion);
 	/* Delivers at most `most` arrivals. */

@@ -24,6 +24,14 @@ static unsigned credits(const struct gv_rc_conn *conn)
 	return conn->window - (uint16_t)(conn->sent - conn->heard);
 }
 
+static void on_injected(struct gv_done *done, int err)
+{
+	struct gv_rc_conn *conn = gv_container_of(done, struct gv_rc_conn, injected);
+
+	if (err == -EACCES && !conn->muted)
+		conn->packets.rc->owner.upcalls->refused(conn->base.peer);
+}
+
 static struct gv_rc_conn *new_conn(struct gv_rc *rc)
 {
 	struct gv_rc_conn *conn =
@@ -34,6 +42,7 @@ static struct gv_rc_conn *new_conn(struct gv_rc *rc)
 	*conn = (struct gv_rc_conn){
 		.base = { .send = rc->backend->send, .link = &rc->base },
 		.deliver = rc->owner.upcalls->packet,
+		.injected = { on_injected },
 	};
 	gv_queue_init(&conn->packets, rc, conn);
 	gv_queue_init(&conn->lane, rc, conn);
@@ -393,6 +402,9 @@ void gv_conn_tick(struct gv_rc_conn *conn)
 	conn->taken_at_tick = packets_taken(conn);
 	gv_queue_trim(queue);
 	gv_queue_trim(&conn->lane);
+	if (conn->lane.open && conn->lane.signalled == conn->lane.tail &&
+	    conn->lane.head != conn->lane.tail)
+		gv_transfer_prove(&conn->base, NULL);
 	if (!queue->open || conn->muted || queue->signalled != queue->tail)
 		return;
 	if (queue->head != queue->tail ||
@@ -407,5 +419,7 @@ void gv_conn_leave(struct gv_rc_conn *conn)
 	mute(conn);
 	if (!conn->packets.pair)
 		gv_conn_fail(conn, -ESHUTDOWN);
+	else if (!gv_transfer_idle(&conn->lane))
+		gv_transfer_prove(&conn->base, NULL);
 	gv_queue_schedule(&conn->packets);
 }

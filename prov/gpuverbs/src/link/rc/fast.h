@@ -16,6 +16,10 @@ static GV_INLINE void nic_send_short(struct gv_rc_conn *conn, const struct gv_he
 				     const void *body, size_t len, bool ring);
 static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op *op, bool ring);
 
+/* As in gv_link_ops. */
+static int nic_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+		      uint32_t rkey);
+
 static GV_INLINE bool nic_has_completion(struct gv_rc *rc);
 static GV_INLINE bool nic_has_arrival(struct gv_rc *rc);
 
@@ -31,10 +35,21 @@ static GV_INLINE void copy_both_ends(char *to, const char *from, size_t len, siz
 	memcpy(to + len - end, from + len - end, end);
 }
 
+/* The commonest lengths, which two loads cover and which make WQEs of one size. */
+static GV_INLINE bool fits_two_words(size_t len)
+{
+	return len - 8 <= 8;
+}
+
+static GV_INLINE bool has_spare(const struct gv_queue *queue)
+{
+	return queue->head != queue->limit;
+}
+
 /* Up to 32 bytes. A call to memcpy would cost its caller a stack frame. */
 static GV_INLINE void copy_short(char *to, const char *from, size_t len)
 {
-	if (gv_likely(len - 8 <= 8)) {
+	if (gv_likely(fits_two_words(len))) {
 		copy_both_ends(to, from, len, 8);
 	} else if (len > 16) {
 		copy_both_ends(to, from, len, 16);
@@ -47,18 +62,26 @@ static GV_INLINE void copy_short(char *to, const char *from, size_t len)
 	}
 }
 
+static GV_NOINLINE int send_otherwise(struct gv_conn *base, const struct gv_head *head,
+				      const void *body, size_t len, unsigned flags)
+{
+	struct gv_rc_conn *conn = gv_rc_conn_of(base);
+
+	if (len > GV_SHORT_BODY || !has_spare(&conn->packets))
+		return gv_conn_send(base, head, body, len, flags);
+	conn->sent++;
+	nic_send_short(conn, head, body, len, !(flags & GV_MORE));
+	return flags & GV_MORE ? gv_queue_schedule(&conn->packets) : 0;
+}
+
 static int fast_send(struct gv_conn *base, const struct gv_head *head, const void *body, size_t len,
 		     unsigned flags)
 {
 	struct gv_rc_conn *conn = gv_rc_conn_of(base);
 
-	if (gv_unlikely(len > GV_SHORT_BODY || conn->packets.head == conn->packets.limit))
-		return gv_conn_send(base, head, body, len, flags);
+	if (gv_unlikely(!fits_two_words(len) || flags || !has_spare(&conn->packets)))
+		return send_otherwise(base, head, body, len, flags);
 	conn->sent++;
-	if (gv_unlikely(flags & GV_MORE)) {
-		nic_send_short(conn, head, body, len, false);
-		return gv_queue_schedule(&conn->packets);
-	}
 	nic_send_short(conn, head, body, len, true);
 	return 0;
 }
@@ -70,7 +93,7 @@ static int fast_write(struct gv_conn *base, const struct gv_span *from, const st
 	struct gv_rc *rc = queue->rc;
 
 	if (gv_unlikely((flags & ~GV_MORE) != GV_COPY || from->len > GV_SHORT_WRITE ||
-			to->key_len != sizeof(uint32_t) || queue->head == queue->limit ||
+			to->key_len != sizeof(uint32_t) || !has_spare(queue) ||
 			queue->batch > GV_HOST_BATCH || !rc->ops.free))
 		return gv_transfer_write(base, from, to, flags, done);
 
@@ -151,6 +174,8 @@ static const struct gv_link_ops fast_ops = {
 	.conceal = gv_transfer_conceal,
 	.read = gv_transfer_read,
 	.write = fast_write,
+	.inject = nic_inject,
+	.prove = gv_transfer_prove,
 	.progress = fast_progress,
 	.arm = gv_rc_arm,
 	.close = gv_rc_close,

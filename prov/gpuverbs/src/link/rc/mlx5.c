@@ -36,7 +36,7 @@ struct mlx5_link {
 	 */
 	struct srq_wqe *srq, *srq_last;
 	volatile __be32 *srq_record;
-	uint32_t srq_posted;
+	uint32_t srq_depth; /* posted WQEs, when every entry has been taken */
 
 	/* One register serves all QPs of a thread domain. Its halves are used in turn. */
 	uintptr_t doorbell;
@@ -100,9 +100,10 @@ static GV_INLINE void ring_doorbell(struct gv_queue *queue, const char *wqe, uns
 {
 	struct mlx5_link *link = mlx5_of(queue->rc);
 	uintptr_t doorbell = link->doorbell, half = link->blueflame;
+	__be32 head = htobe32(queue->head);
 
 	gv_barrier_to_device(); /* the record announces WQEs that are whole */
-	*queue->mlx5.record = htobe32(queue->head);
+	*queue->mlx5.record = head;
 	gv_barrier_flush_stores(); /* the doorbell sends the NIC to that record */
 	if (gv_likely(blocks && blocks * GV_BLOCK <= half)) {
 		volatile segment_t *to = (volatile segment_t *)doorbell;
@@ -147,7 +148,8 @@ static GV_INLINE void nic_send_short(struct gv_rc_conn *conn, const struct gv_he
 				     const void *body, size_t len, bool ring)
 {
 	size_t size = sizeof(struct gv_frame) + len;
-	char *wqe = start_wqe(&conn->packets, MLX5_OPCODE_SEND, 1 + inline_segments(size), 1, 0);
+	unsigned segments = fits_two_words(len) ? GV_BLOCK / SEGMENT : 1 + inline_segments(size);
+	char *wqe = start_wqe(&conn->packets, MLX5_OPCODE_SEND, segments, 1, 0);
 	char *frame = put_inline_header(wqe + SEGMENT, size);
 
 	memcpy(frame, &conn->stamp, sizeof(conn->stamp));
@@ -156,14 +158,53 @@ static GV_INLINE void nic_send_short(struct gv_rc_conn *conn, const struct gv_he
 	finish_short(&conn->packets, wqe, ring);
 }
 
+static GV_INLINE char *put_short_write(struct gv_queue *queue, const void *bytes, size_t len,
+				       uint64_t addr, uint32_t rkey)
+{
+	char *wqe = start_wqe(queue, MLX5_OPCODE_RDMA_WRITE, 2 + inline_segments(len), 1, 0);
+
+	copy_short(put_inline_header(put_remote(wqe + SEGMENT, addr, rkey), len), bytes, len);
+	return wqe;
+}
+
 static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op *op, bool ring)
 {
-	size_t len = op->len;
-	char *wqe = start_wqe(queue, MLX5_OPCODE_RDMA_WRITE, 2 + inline_segments(len), 1, 0);
-	char *data = put_inline_header(put_remote(wqe + SEGMENT, op->remote, op->rkey), len);
+	finish_short(queue, put_short_write(queue, op->bytes, op->len, op->remote, op->rkey), ring);
+}
 
-	copy_short(data, op->bytes, len);
-	finish_short(queue, wqe, ring);
+/* Keeps no record but the WQE, which stays in the ring until it is known to have been executed. */
+static int nic_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+		      uint32_t rkey)
+{
+	struct gv_queue *lane = &gv_rc_conn_of(base)->lane;
+
+	if (gv_unlikely(len - 1 >= GV_SHORT_WRITE || !has_spare(lane)))
+		return gv_transfer_inject(base, bytes, len, addr, rkey);
+	ring_doorbell(lane, put_short_write(lane, bytes, len, addr, rkey), 1);
+	return 0;
+}
+
+static uint16_t end_of(const struct gv_queue *queue, uint16_t start)
+{
+	const struct mlx5_wqe_ctrl_seg *ctrl = (void *)block_at(queue, start);
+
+	return start + blocks_for(be32toh(ctrl->qpn_ds) & SEGMENTS_MASK);
+}
+
+static void mlx5_recall(const struct gv_queue *queue, uint16_t position, struct gv_op *op)
+{
+	const struct {
+		struct mlx5_wqe_ctrl_seg ctrl;
+		struct mlx5_wqe_raddr_seg remote;
+		struct mlx5_wqe_inl_data_seg header;
+		char bytes[GV_SHORT_WRITE];
+	} *wqe = (void *)block_at(queue, position);
+
+	op->end = end_of(queue, position);
+	op->remote = be64toh(wqe->remote.raddr);
+	op->rkey = be32toh(wqe->remote.rkey);
+	op->len = be32toh(wqe->header.byte_count) & ~MLX5_INLINE_SEG;
+	memcpy(op->bytes, wqe->bytes, sizeof(wqe->bytes));
 }
 
 /* A data segment of length 0 would mean 2 GiB, so empty work has none. */
@@ -227,10 +268,13 @@ static GV_INLINE struct mlx5_cqe64 *take_entry(struct ring_cq *cq)
 	return cqe;
 }
 
-static GV_INLINE void release_entry(struct ring_cq *cq)
+static GV_INLINE uint32_t release_entry(struct ring_cq *cq)
 {
+	uint32_t consumed = ++cq->consumed;
+
 	gv_barrier_hand_back();
-	cq->record[RECORD_CONSUMED] = htobe32(++cq->consumed & INDEX_MASK);
+	cq->record[RECORD_CONSUMED] = htobe32(consumed & INDEX_MASK);
+	return consumed;
 }
 
 static GV_INLINE bool nic_has_completion(struct gv_rc *rc)
@@ -272,8 +316,11 @@ static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_arrival *arri
 
 	link->srq_last->link.next_wqe_index = index;
 	link->srq_last = &link->srq[be16toh(index)];
-	release_entry(&link->receives); /* its barrier also covers the link above */
-	*link->srq_record = htobe32((uint16_t)++link->srq_posted);
+
+	/* Its barrier also covers the link above. */
+	uint32_t consumed = release_entry(&link->receives);
+
+	*link->srq_record = htobe32((uint16_t)(consumed + link->srq_depth));
 }
 
 static GV_COLD enum ibv_wc_status status_of(const struct mlx5_err_cqe *cqe)
@@ -309,16 +356,12 @@ static bool mlx5_reap(struct gv_rc *rc, struct gv_completion *completion)
 
 	struct mlx5_cqe64 *cqe = take_entry(cq);
 	struct gv_queue *queue = gv_queue_find(rc, be32toh(cqe->sop_drop_qpn) & QPN_MASK);
-	uint16_t start = be16toh(cqe->wqe_counter);
 
 	*completion = (struct gv_completion){ .queue = queue };
 	if (gv_unlikely(mlx5dv_get_cqe_opcode(cqe) != MLX5_CQE_REQ))
 		completion->status = status_of((void *)cqe);
-	if (queue) {
-		const struct mlx5_wqe_ctrl_seg *ctrl = (void *)block_at(queue, start);
-
-		completion->end = start + blocks_for(be32toh(ctrl->qpn_ds) & SEGMENTS_MASK);
-	}
+	if (queue)
+		completion->end = end_of(queue, be16toh(cqe->wqe_counter));
 	release_entry(cq);
 	return true;
 }
@@ -414,11 +457,11 @@ static int fill_srq(struct mlx5_link *link)
 		mlx5dv_set_data_seg(&link->srq[i].data, inbox->len, inbox->block.mr->lkey,
 				    (uintptr_t)inbox->slots[i].bytes);
 	}
-	link->srq_posted = inbox->count - 1;
-	link->srq_last = &link->srq[link->srq_posted];
+	link->srq_depth = inbox->count - 1;
+	link->srq_last = &link->srq[link->srq_depth];
 	link->srq_record = srq.dbrec;
 	gv_barrier_to_device(); /* the record announces WQEs that are whole */
-	*link->srq_record = htobe32(link->srq_posted);
+	*link->srq_record = htobe32(link->srq_depth);
 	return 0;
 }
 
@@ -464,6 +507,7 @@ const struct gv_backend *gv_mlx5_drives(struct ibv_device *device)
 		.units = mlx5_units,
 		.post = mlx5_post,
 		.ring = mlx5_ring,
+		.recall = mlx5_recall,
 		.reap = mlx5_reap,
 		.receive = fast_receive,
 		.arm = mlx5_arm,

@@ -107,7 +107,8 @@ struct gv_rc_conn {
 	bool lane_wanted; /* the broker has been asked for it */
 	bool muted;	  /* makes no upcall but lost() */
 	int err;
-	unsigned settling; /* its operations on the loopback */
+	unsigned settling;	 /* its operations on the loopback */
+	struct gv_done injected; /* shared by its injected writes */
 	struct gv_contact *contact;
 	LIST_ENTRY(gv_rc_conn) all;
 };

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "link/rc/conn.h"
 #include "link/rc/queue.h"
@@ -91,13 +92,14 @@ static struct gv_work work_for(const struct gv_queue *queue, const struct gv_op 
 		work.lkey = op->reg->lkey;
 	} else if (op->kind == GV_OP_COPY) {
 		work.addr = op->bytes;
-		work.inlined = true;
+		work.inlined = op->len;
 	}
 	if (op->kind == GV_OP_COPY || op->kind == GV_OP_WRITE) {
 		work.opcode = IBV_WR_RDMA_WRITE;
 		work.signalled = op->len >= LONG_WRITE;
 	} else if (op->kind == GV_OP_FLUSH && !rc->port->by_cm) {
-		/* On iWARP a write completes before it arrives, so there this stays a read. */
+		/* On iWARP a write completes before it arrives, so there this stays a read.
+		 */
 		work.opcode = IBV_WR_RDMA_WRITE;
 	}
 	return work;
@@ -115,7 +117,7 @@ static bool post_op(struct gv_queue *queue, struct gv_op *op)
 	op->end = queue->head;
 	if (is_bulk(op))
 		queue->bulk += op->len;
-	if (is_write || op->kind == GV_OP_SETTLE) {
+	if (op->batch && op->kind != GV_OP_READ) {
 		queue->batch = op->batch;
 		queue->batch_spot = (struct gv_spot){ op->remote, op->rkey };
 	}
@@ -150,8 +152,9 @@ static struct gv_op *new_helper(struct gv_queue *queue, enum gv_op_kind kind, st
 }
 
 /*
- * An acknowledgement says that a NIC has a write; only a read, which may not pass it on the bus,
- * says that memory has. For host memory it reads the peer's landing, which no one can revoke.
+ * An acknowledgement says that a NIC has a write; only a read, which may not pass it on the
+ * bus, says that memory has. For host memory it reads the peer's landing, which no one can
+ * revoke.
  */
 static bool prove(struct gv_queue *queue)
 {
@@ -296,7 +299,8 @@ static int open_loopback(struct gv_rc *rc)
 	return ret;
 }
 
-/* The completion of a read can overtake its bytes on their way to a GPU. Reading them cannot. */
+/* The completion of a read can overtake its bytes on their way to a GPU. Reading them
+ * cannot. */
 static void settle(struct gv_rc *rc, struct gv_op *op)
 {
 	if (rc->closing || open_loopback(rc)) {
@@ -347,6 +351,34 @@ static void extract(struct gv_queue *queue, struct gv_op_list *list, struct gv_o
 	STAILQ_CONCAT(list, &kept);
 }
 
+/* Gives each injected write that has none an operation, in its place among those posted. */
+static bool recall_injected(struct gv_queue *queue)
+{
+	struct gv_op_list all = STAILQ_HEAD_INITIALIZER(all);
+	uint16_t position = queue->tail;
+	struct gv_rc *rc = queue->rc;
+
+	if (!rc->backend->recall)
+		return true;
+	while (position != queue->head) {
+		struct gv_op *op = new_op(rc, GV_OP_COPY, &queue->conn->injected);
+
+		if (!op)
+			break;
+		rc->backend->recall(queue, position, op);
+		position = op->end;
+		if (!STAILQ_EMPTY(&queue->posted) &&
+		    STAILQ_FIRST(&queue->posted)->end == position) {
+			gv_pool_put(&rc->ops, op);
+			op = pop(&queue->posted);
+		}
+		STAILQ_INSERT_TAIL(&all, op, next);
+	}
+	STAILQ_CONCAT(&all, &queue->posted);
+	STAILQ_CONCAT(&queue->posted, &all);
+	return position == queue->head;
+}
+
 bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status status)
 {
 	bool refusal = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR;
@@ -355,7 +387,7 @@ bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status 
 		return false;
 	if (is_single_file(queue) && status != IBV_WC_RETRY_EXC_ERR)
 		STAILQ_CONCAT(&queue->refused, &queue->unproven);
-	else if (refusal)
+	else if (refusal && recall_injected(queue))
 		gv_transfer_retire(queue, end - 1); /* a NIC executes in order, and stops there */
 	else
 		return false;
@@ -363,7 +395,8 @@ bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status 
 	struct gv_op *op = STAILQ_FIRST(&queue->posted);
 
 	if (op) {
-		/* The GPU region that a proof read has been closed, which waited for its writes. */
+		/* The GPU region that a proof read has been closed, which waited for its
+		 * writes. */
 		if (op->kind == GV_OP_PROOF)
 			finish_all(queue->rc, &queue->unproven, 0);
 		op = whole_of(op);
@@ -391,7 +424,8 @@ void gv_transfer_report_refused(struct gv_queue *queue)
 	finish_all(queue->rc, &queue->refused, -EACCES);
 }
 
-/* A goodbye counts the packets that its sender took, which answers a flush that it cut short. */
+/* A goodbye counts the packets that its sender took, which answers a flush that it cut
+ * short. */
 static bool was_answered(const struct gv_queue *queue, const struct gv_op *op)
 {
 	return op->kind == GV_OP_FLUSH && gv_reached(op->packets, (uint16_t)queue->conn->heard);
@@ -414,7 +448,8 @@ void gv_transfer_abort(struct gv_queue *queue, int err)
 
 bool gv_transfer_idle(const struct gv_queue *queue)
 {
-	return STAILQ_EMPTY(&queue->waiting) && STAILQ_EMPTY(&queue->posted);
+	return STAILQ_EMPTY(&queue->waiting) && STAILQ_EMPTY(&queue->posted) &&
+	       queue->head == queue->tail;
 }
 
 static bool admits(struct gv_rc_conn *conn, const struct gv_queue *queue)
@@ -462,7 +497,8 @@ void gv_transfer_conceal(struct gv_link *link, void *exposure)
 	gv_reg_put(exposure);
 }
 
-/* Makes the operation, with its local memory registered for `access` unless that is copied. */
+/* Makes the operation, with its local memory registered for `access` unless that is copied.
+ */
 static int prepare(struct gv_queue *queue, enum gv_op_kind kind, const struct gv_span *local,
 		   unsigned access, const struct gv_remote *far, struct gv_op **out)
 {
@@ -471,13 +507,15 @@ static int prepare(struct gv_queue *queue, enum gv_op_kind kind, const struct gv
 
 	if (far->key_len != sizeof(op->rkey) || far->addr + local->len < far->addr)
 		return -EACCES;
+	if (kind == GV_OP_COPY && local->len > GV_WRITE_COPY_MAX)
+		return -EMSGSIZE;
 	if (!admits(queue->conn, queue))
 		return -EAGAIN;
 	op = new_op(rc, kind, NULL);
 	if (!op)
 		return -ENOMEM;
 	if (kind == GV_OP_COPY) {
-		memcpy(op->bytes, local->addr, local->len);
+		gv_copy_bytes(op->bytes, local->addr, local->len);
 	} else if (gv_reg_get(rc->cache, local, access, &op->reg)) {
 		gv_pool_put(&rc->ops, op);
 		return -EOPNOTSUPP;
@@ -532,10 +570,6 @@ int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const st
 {
 	struct gv_queue *queue = &gv_rc_conn_of(base)->lane;
 	struct gv_op *op;
-
-	if ((flags & GV_COPY) && from->len > GV_WRITE_COPY_MAX)
-		return -EMSGSIZE;
-
 	int ret = prepare(queue, flags & GV_COPY ? GV_OP_COPY : GV_OP_WRITE, from, 0, to, &op);
 
 	if (ret)
@@ -543,5 +577,41 @@ int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const st
 	/* Only the key tells one GPU of the peer's from another. */
 	op->batch = GV_HOST_BATCH + (flags & GV_FAR_GPU ? UINT64_C(1) + op->rkey : 0);
 	submit(queue, op, flags, done);
+	return 0;
+}
+
+int gv_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+		       uint32_t rkey)
+{
+	struct gv_rc_conn *conn = gv_rc_conn_of(base);
+	const struct gv_span from = { .addr = (char *)bytes, .len = len };
+	const struct gv_remote to = { addr, &rkey, sizeof(rkey) };
+	struct gv_op *op;
+	int ret = prepare(&conn->lane, GV_OP_COPY, &from, 0, &to, &op);
+
+	if (ret)
+		return ret;
+	if (is_single_file(&conn->lane))
+		op->batch = GV_HOST_BATCH; /* only a proof says that it was not refused */
+	submit(&conn->lane, op, 0, &conn->injected);
+	return 0;
+}
+
+/* An empty write, whose proof covers all before it. */
+int gv_transfer_prove(struct gv_conn *base, struct gv_done *done)
+{
+	struct gv_queue *lane = &gv_rc_conn_of(base)->lane;
+
+	if (!lane->conn->packets.open) {
+		lane->conn->blocked = true;
+		return -EAGAIN;
+	}
+
+	struct gv_op *op = new_op(lane->rc, GV_OP_COPY, done);
+
+	if (!op)
+		return -ENOMEM;
+	op->batch = GV_HOST_BATCH;
+	submit(lane, op, 0, done);
 	return 0;
 }

@@ -12,6 +12,9 @@ int gv_transfer_read(struct gv_conn *base, const struct gv_span *to, const struc
 		     unsigned flags, struct gv_done *done);
 int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const struct gv_remote *to,
 		      unsigned flags, struct gv_done *done);
+int gv_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+		       uint32_t rkey);
+int gv_transfer_prove(struct gv_conn *base, struct gv_done *done);
 
 /* Posts what waits, and proves a batch that has stopped growing. Does not ring. */
 void gv_transfer_serve(struct gv_queue *queue);

@@ -111,6 +111,12 @@ static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op
 		post_chain(verbs_of(queue->rc));
 }
 
+static int nic_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+		      uint32_t rkey)
+{
+	return gv_transfer_inject(base, bytes, len, addr, rkey);
+}
+
 static GV_INLINE bool has_entry(struct polled *polled, struct ibv_cq *cq)
 {
 	if (polled->next < polled->count)
