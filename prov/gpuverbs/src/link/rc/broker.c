@@ -32,47 +32,47 @@ static void set_alarm(struct gv_broker *broker, uint64_t when)
 	timerfd_settime(broker->timer.fd, TFD_TIMER_ABSTIME, &spec, NULL);
 }
 
-void gv_broker_post_news(struct gv_broker *broker, struct gv_contact *contact)
+void gv_broker_post_news(struct gv_broker *broker, struct gv_party *party)
 {
-	if (!contact->has_news)
-		TAILQ_INSERT_TAIL(&broker->news, contact, news);
-	contact->has_news = contact->known = true;
+	if (!party->has_news)
+		TAILQ_INSERT_TAIL(&broker->news, party, news);
+	party->has_news = party->known = true;
 	send_mail(broker, GV_MAIL_NEWS);
 }
 
-struct gv_contact *gv_broker_find(struct gv_broker *broker, uint64_t id)
+struct gv_party *gv_broker_find(struct gv_broker *broker, uint64_t id)
 {
-	struct gv_contact *contact;
+	struct gv_party *party;
 
-	gv_hash_find_u64(broker->contacts, id, contact);
-	return contact;
+	gv_hash_find_u64(broker->parties, id, party);
+	return party;
 }
 
-static struct gv_contact *add_contact(struct gv_broker *broker, const struct gv_name *name)
+static struct gv_party *add_party(struct gv_broker *broker, const struct gv_name *name)
 {
-	struct gv_contact *contact = calloc(1, sizeof(*contact));
+	struct gv_party *party = calloc(1, sizeof(*party));
 
-	if (!contact)
+	if (!party)
 		return NULL;
-	contact->name = *name;
-	gv_hash_add_u64(broker->contacts, name.id, contact);
-	if (!gv_hash_added(contact)) {
-		free(contact);
+	party->name = *name;
+	gv_hash_add_u64(broker->parties, name.id, party);
+	if (!gv_hash_added(party)) {
+		free(party);
 		return NULL;
 	}
-	contact->listed = true;
-	return contact;
+	party->listed = true;
+	return party;
 }
 
-static void unlist(struct gv_broker *broker, struct gv_contact *contact)
+static void unlist(struct gv_broker *broker, struct gv_party *party)
 {
-	if (!contact->listed)
+	if (!party->listed)
 		return;
-	HASH_DEL(broker->contacts, contact);
-	contact->listed = false;
-	if (contact->far_epoch) {
-		broker->past[contact->name.id % GV_PAST_CONTACTS].id = contact->name.id;
-		broker->past[contact->name.id % GV_PAST_CONTACTS].epoch = contact->far_epoch;
+	HASH_DEL(broker->parties, party);
+	party->listed = false;
+	if (party->far_epoch) {
+		broker->past[party->name.id % GV_PAST_PARTIES].id = party->name.id;
+		broker->past[party->name.id % GV_PAST_PARTIES].epoch = party->far_epoch;
 	}
 }
 
@@ -85,14 +85,14 @@ void gv_broker_stop_calling(struct gv_pair *pair)
 
 static void disown(struct gv_pair *pair)
 {
-	struct gv_contact *contact = pair->contact;
+	struct gv_party *party = pair->party;
 
 	gv_broker_stop_calling(pair);
-	if (contact && contact->mirror == pair)
-		contact->mirror = NULL;
-	else if (contact)
-		contact->pairs[pair->role] = NULL;
-	pair->contact = NULL;
+	if (party && party->mirror == pair)
+		party->mirror = NULL;
+	else if (party)
+		party->pairs[pair->role] = NULL;
+	pair->party = NULL;
 }
 
 /* The CQs may hold completions of a packet QP, and only the link's thread may take those. */
@@ -117,33 +117,33 @@ void gv_broker_retire(struct gv_broker *broker, struct gv_pair *pair)
 	}
 }
 
-static void free_contact(struct gv_broker *broker, struct gv_contact *contact)
+static void free_party(struct gv_broker *broker, struct gv_party *party)
 {
-	unlist(broker, contact);
-	if (contact->has_news)
-		TAILQ_REMOVE(&broker->news, contact, news);
+	unlist(broker, party);
+	if (party->has_news)
+		TAILQ_REMOVE(&broker->news, party, news);
 	for (int role = 0; role < GV_ROLES; role++)
-		gv_broker_retire(broker, contact->pairs[role]);
-	gv_broker_retire(broker, contact->mirror);
-	free(contact);
+		gv_broker_retire(broker, party->pairs[role]);
+	gv_broker_retire(broker, party->mirror);
+	free(party);
 }
 
 int gv_broker_add_pair(struct gv_broker *broker, const struct gv_name *name, enum gv_role role,
 		       struct gv_pair **out)
 {
-	struct gv_contact *found = gv_broker_find(broker, name->id);
-	struct gv_contact *contact = found ? found : add_contact(broker, name);
+	struct gv_party *found = gv_broker_find(broker, name->id);
+	struct gv_party *party = found ? found : add_party(broker, name);
 	struct gv_pair *pair;
-	int ret = contact ? gv_pair_open(broker, role, &pair) : -ENOMEM;
+	int ret = party ? gv_pair_open(broker, role, &pair) : -ENOMEM;
 
 	if (ret) {
-		if (contact && !found)
-			free_contact(broker, contact);
+		if (party && !found)
+			free_party(broker, party);
 		return ret;
 	}
-	gv_broker_retire(broker, contact->pairs[role]);
-	contact->pairs[role] = pair;
-	pair->contact = contact;
+	gv_broker_retire(broker, party->pairs[role]);
+	party->pairs[role] = pair;
+	pair->party = party;
 	pair->up = role == GV_INBOUND; /* it never sends, so it need not know */
 	if (!pair->up) {
 		uint64_t now = gv_now();
@@ -165,52 +165,52 @@ void gv_broker_confirm(struct gv_broker *broker, struct gv_pair *pair)
 		return;
 	pair->up = true;
 	gv_broker_stop_calling(pair);
-	gv_broker_post_news(broker, pair->contact);
+	gv_broker_post_news(broker, pair->party);
 }
 
-void gv_broker_fail(struct gv_broker *broker, struct gv_contact *contact, int err)
+void gv_broker_fail(struct gv_broker *broker, struct gv_party *party, int err)
 {
-	if (contact->err)
+	if (party->err)
 		return;
-	contact->err = err;
+	party->err = err;
 	for (int role = 0; role < GV_ROLES; role++)
-		if (contact->pairs[role])
-			gv_broker_stop_calling(contact->pairs[role]);
-	if (contact->known) {
-		gv_broker_post_news(broker, contact);
+		if (party->pairs[role])
+			gv_broker_stop_calling(party->pairs[role]);
+	if (party->known) {
+		gv_broker_post_news(broker, party);
 		return;
 	}
 	/* Its QP may have taken packets, and then gv_broker_vouch() brings it back. */
-	unlist(broker, contact);
-	gv_broker_retire(broker, contact->pairs[GV_INBOUND]);
-	leave_for_sweep(broker, contact->pairs[GV_PACKETS]);
+	unlist(broker, party);
+	gv_broker_retire(broker, party->pairs[GV_INBOUND]);
+	leave_for_sweep(broker, party->pairs[GV_PACKETS]);
 }
 
-static void complain(const struct gv_broker *broker, const struct gv_contact *contact,
+static void complain(const struct gv_broker *broker, const struct gv_party *party,
 		     const char *cause)
 {
 	char text[GV_NAME_TEXT_MAX];
 
-	if (contact->known && !contact->err)
+	if (party->known && !party->err)
 		gv_warn("%s: no connection to %s: %s", broker->route.port->name,
-			gv_name_text(&contact->name, text), cause);
+			gv_name_text(&party->name, text), cause);
 }
 
-void gv_broker_refused(struct gv_broker *broker, struct gv_contact *contact, unsigned verdict)
+void gv_broker_refused(struct gv_broker *broker, struct gv_party *party, unsigned verdict)
 {
 	int err = -ESHUTDOWN;
 
 	if (verdict == GV_WRONG_VERSION) {
-		complain(broker, contact, "it has another wire version");
+		complain(broker, party, "it has another wire version");
 		err = -EPROTONOSUPPORT;
 	} else if (verdict == GV_WRONG_ID) {
-		complain(broker, contact, "that endpoint is no longer at its address");
+		complain(broker, party, "that endpoint is no longer at its address");
 		err = -ECONNREFUSED;
 	} else if (verdict != GV_CLOSED) {
-		complain(broker, contact, "it has given the connection up");
+		complain(broker, party, "it has given the connection up");
 		err = -ECONNRESET;
 	}
-	gv_broker_fail(broker, contact, err);
+	gv_broker_fail(broker, party, err);
 }
 
 bool gv_offer_is_sound(const struct gv_offer *offer)
@@ -227,8 +227,8 @@ enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_
 		return GV_WRONG_VERSION;
 	if (offer->to != broker->name->id)
 		return GV_WRONG_ID;
-	if (broker->past[id % GV_PAST_CONTACTS].id == id &&
-	    offer->epoch <= broker->past[id % GV_PAST_CONTACTS].epoch)
+	if (broker->past[id % GV_PAST_PARTIES].id == id &&
+	    offer->epoch <= broker->past[id % GV_PAST_PARTIES].epoch)
 		return GV_FORGOTTEN;
 	return GV_OFFERED;
 }
@@ -246,7 +246,7 @@ static struct gv_pair *next_due(struct gv_broker *broker, uint64_t now)
 
 static void retry(struct gv_broker *broker, struct gv_pair *pair, uint64_t now)
 {
-	struct gv_contact *contact = pair->contact;
+	struct gv_party *party = pair->party;
 	int ret = -EHOSTUNREACH;
 
 	pair->patience = gv_min(2 * pair->patience, SLOWEST_RETRY);
@@ -254,9 +254,9 @@ static void retry(struct gv_broker *broker, struct gv_pair *pair, uint64_t now)
 	if (now < pair->deadline)
 		ret = broker->dialer->call(broker, pair);
 	else
-		complain(broker, contact, "it did not answer in FI_GPUVERBS_CONNECT_TIMEOUT");
+		complain(broker, party, "it did not answer in FI_GPUVERBS_CONNECT_TIMEOUT");
 	if (ret)
-		gv_broker_fail(broker, contact, ret);
+		gv_broker_fail(broker, party, ret);
 }
 
 static void on_alarm(struct gv_watch *watch)
@@ -279,7 +279,7 @@ static void on_alarm(struct gv_watch *watch)
 
 	LIST_FOREACH(pair, &broker->calling, next)
 		next = gv_min(next, pair->retry_at);
-	if (broker->contacts || !LIST_EMPTY(&broker->retired))
+	if (broker->parties || !LIST_EMPTY(&broker->retired))
 		set_alarm(broker, next);
 }
 
@@ -330,7 +330,7 @@ void gv_broker_turn_away(struct gv_broker *broker)
 static void sweep(struct gv_broker *broker, unsigned steps)
 {
 	for (struct gv_pair *pair = LIST_FIRST(&broker->retired), *next; pair; pair = next) {
-		struct gv_contact *ghost = pair->contact;
+		struct gv_party *ghost = pair->party;
 
 		next = LIST_NEXT(pair, next);
 		if (!pair->unanswered)
@@ -384,12 +384,12 @@ void gv_broker_close(struct gv_broker *broker)
 	if (!broker->dialer)
 		return;
 	gv_service_lock();
-	while (broker->contacts || !TAILQ_EMPTY(&broker->news)) {
-		struct gv_contact *contact =
-			broker->contacts ? broker->contacts : TAILQ_FIRST(&broker->news);
+	while (broker->parties || !TAILQ_EMPTY(&broker->news)) {
+		struct gv_party *party =
+			broker->parties ? broker->parties : TAILQ_FIRST(&broker->news);
 
-		broker->dialer->dismiss(broker, contact, GV_CLOSED);
-		free_contact(broker, contact);
+		broker->dialer->dismiss(broker, party, GV_CLOSED);
+		free_party(broker, party);
 	}
 	await_answers(broker);
 	sweep(broker, FREEING_AGE);
@@ -410,17 +410,17 @@ static int call(struct gv_broker *broker, const struct gv_name *to, enum gv_role
 	if (ret)
 		return ret;
 
-	struct gv_contact *contact = pair->contact;
+	struct gv_party *party = pair->party;
 
-	contact->known = true;
+	party->known = true;
 	ret = broker->dialer->call(broker, pair);
 	if (ret)
-		gv_broker_fail(broker, contact, ret);
+		gv_broker_fail(broker, party, ret);
 	return 0;
 }
 
 int gv_broker_call(struct gv_broker *broker, const struct gv_name *to, struct gv_rc_conn *conn,
-		   struct gv_contact **out)
+		   struct gv_party **out)
 {
 	char text[GV_NAME_TEXT_MAX];
 	int ret = 0;
@@ -434,24 +434,24 @@ int gv_broker_call(struct gv_broker *broker, const struct gv_name *to, struct gv
 	if (!gv_broker_find(broker, to->id))
 		ret = call(broker, to, GV_PACKETS);
 
-	struct gv_contact *contact = gv_broker_find(broker, to->id);
+	struct gv_party *party = gv_broker_find(broker, to->id);
 
-	if (!ret && contact->conn)
+	if (!ret && party->conn)
 		ret = -EISCONN;
 	if (!ret) {
-		contact->known = true;
-		contact->conn = conn;
-		*out = contact;
+		party->known = true;
+		party->conn = conn;
+		*out = party;
 	}
 	gv_service_unlock();
 	return ret;
 }
 
-int gv_broker_call_lane(struct gv_broker *broker, struct gv_contact *contact)
+int gv_broker_call_lane(struct gv_broker *broker, struct gv_party *party)
 {
 	gv_service_lock();
 
-	int ret = contact->err ? contact->err : call(broker, &contact->name, GV_OUTBOUND);
+	int ret = party->err ? party->err : call(broker, &party->name, GV_OUTBOUND);
 
 	gv_service_unlock();
 	return ret;
@@ -461,22 +461,22 @@ bool gv_broker_next_news(struct gv_broker *broker, struct gv_news *news)
 {
 	gv_service_lock();
 
-	struct gv_contact *contact = TAILQ_FIRST(&broker->news);
+	struct gv_party *party = TAILQ_FIRST(&broker->news);
 
-	if (contact) {
-		struct gv_pair *packets = contact->pairs[GV_PACKETS];
-		struct gv_pair *lane = contact->pairs[GV_OUTBOUND];
+	if (party) {
+		struct gv_pair *packets = party->pairs[GV_PACKETS];
+		struct gv_pair *lane = party->pairs[GV_OUTBOUND];
 
-		/* The QP of a failed contact may have taken packets before it was up. */
-		if (packets && !packets->up && !(contact->err && packets->far_epoch))
+		/* The QP of a failed party may have taken packets before it was up. */
+		if (packets && !packets->up && !(party->err && packets->far_epoch))
 			packets = NULL;
-		*news = (struct gv_news){ contact, packets, lane && lane->up ? lane : NULL,
-					  contact->lane_lost, contact->err };
-		TAILQ_REMOVE(&broker->news, contact, news);
-		contact->has_news = contact->lane_lost = false;
+		*news = (struct gv_news){ party, packets, lane && lane->up ? lane : NULL,
+					  party->lane_lost, party->err };
+		TAILQ_REMOVE(&broker->news, party, news);
+		party->has_news = party->lane_lost = false;
 	}
 	gv_service_unlock();
-	return contact;
+	return party;
 }
 
 static bool has_qpn(const struct gv_pair *pair, uint32_t qpn)
@@ -486,16 +486,16 @@ static bool has_qpn(const struct gv_pair *pair, uint32_t qpn)
 
 static struct gv_pair *find_receiver(struct gv_broker *broker, uint32_t qpn)
 {
-	struct gv_contact *contact = gv_broker_find(broker, broker->name->id);
+	struct gv_party *party = gv_broker_find(broker, broker->name->id);
 	struct gv_pair *pair;
 
-	if (contact && has_qpn(contact->mirror, qpn))
-		return contact->pairs[GV_PACKETS];
-	for (contact = broker->contacts; contact; contact = contact->hh.next)
-		if (has_qpn(contact->pairs[GV_PACKETS], qpn))
-			return contact->pairs[GV_PACKETS];
+	if (party && has_qpn(party->mirror, qpn))
+		return party->pairs[GV_PACKETS];
+	for (party = broker->parties; party; party = party->hh.next)
+		if (has_qpn(party->pairs[GV_PACKETS], qpn))
+			return party->pairs[GV_PACKETS];
 	LIST_FOREACH(pair, &broker->retired, next) {
-		if (pair->contact && has_qpn(pair, qpn)) {
+		if (pair->party && has_qpn(pair, qpn)) {
 			LIST_REMOVE(pair, next);
 			return pair;
 		}
@@ -520,21 +520,21 @@ uint32_t gv_broker_vouch(struct gv_broker *broker, uint32_t qpn)
 void gv_broker_release(struct gv_broker *broker, struct gv_pair *pair)
 {
 	gv_service_lock();
-	if (pair->role == GV_PACKETS && !pair->contact->err)
-		pair->contact->err = -ECONNRESET; /* no offer may revive it */
-	if (pair->contact)
-		pair->contact->lane_lost = false;
+	if (pair->role == GV_PACKETS && !pair->party->err)
+		pair->party->err = -ECONNRESET; /* no offer may revive it */
+	if (pair->party)
+		pair->party->lane_lost = false;
 	disown(pair);
 	gv_pair_close_qp(broker, pair);
 	gv_service_unlock();
 }
 
-void gv_broker_forget(struct gv_broker *broker, struct gv_contact *contact, int err)
+void gv_broker_forget(struct gv_broker *broker, struct gv_party *party, int err)
 {
 	gv_service_lock();
 	if (err != -EHOSTUNREACH)
-		broker->dialer->dismiss(broker, contact,
+		broker->dialer->dismiss(broker, party,
 					err == -ESHUTDOWN ? GV_CLOSED : GV_FORGOTTEN);
-	free_contact(broker, contact);
+	free_party(broker, party);
 	gv_service_unlock();
 }

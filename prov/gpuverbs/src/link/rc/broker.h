@@ -14,7 +14,7 @@
 enum { GV_MAIL_NEWS = 1, GV_MAIL_TICK = 2 };
 
 /* A remote endpoint with which there is, or is about to be, a connection. */
-struct gv_contact {
+struct gv_party {
 	struct gv_name name;
 	struct gv_pair *pairs[GV_ROLES];
 	struct gv_pair *mirror; /* rdma_cm: the accepting end of a connection to ourselves */
@@ -25,7 +25,7 @@ struct gv_contact {
 	bool has_news;
 	bool lane_lost;
 	struct gv_rc_conn *conn; /* the link's alone */
-	TAILQ_ENTRY(gv_contact) news;
+	TAILQ_ENTRY(gv_party) news;
 	UT_hash_handle hh;
 };
 
@@ -37,14 +37,14 @@ struct gv_dialer {
 	/* Called at once, and again from time to time until the pair is up. */
 	int (*call)(struct gv_broker *broker, struct gv_pair *pair);
 	void (*hang_up)(struct gv_pair *pair);
-	/* Tells a contact, with no guarantee, that it is being forgotten. */
-	void (*dismiss)(struct gv_broker *broker, const struct gv_contact *contact,
+	/* Tells a party, with no guarantee, that it is being forgotten. */
+	void (*dismiss)(struct gv_broker *broker, const struct gv_party *party,
 			enum gv_verdict why);
 };
 
 extern const struct gv_dialer gv_ud_dialer, gv_cm_dialer;
 
-enum { GV_PAST_CONTACTS = 64 };
+enum { GV_PAST_PARTIES = 64 };
 
 struct gv_broker {
 	struct gv_route route;
@@ -56,13 +56,13 @@ struct gv_broker {
 	unsigned inboxes;
 	bool closing;
 
-	struct gv_contact *contacts;
-	TAILQ_HEAD(, gv_contact) news;
+	struct gv_party *parties;
+	TAILQ_HEAD(, gv_party) news;
 	LIST_HEAD(, gv_pair) calling, retired;
 	struct {
 		uint64_t id;
 		uint32_t epoch;
-	} past[GV_PAST_CONTACTS]; /* so that a late copy of an offer starts nothing */
+	} past[GV_PAST_PARTIES]; /* so that a late copy of an offer starts nothing */
 
 	struct gv_watch timer;
 	uint64_t alarm, next_tick;
@@ -71,7 +71,7 @@ struct gv_broker {
 };
 
 struct gv_news {
-	struct gv_contact *contact;
+	struct gv_party *party;
 	struct gv_pair *packets, *lane; /* NULL until they are up */
 	bool lane_lost;
 	int err;
@@ -85,8 +85,8 @@ void gv_broker_turn_away(struct gv_broker *broker);
 void gv_broker_close(struct gv_broker *broker);
 
 int gv_broker_call(struct gv_broker *broker, const struct gv_name *to, struct gv_rc_conn *conn,
-		   struct gv_contact **out);
-int gv_broker_call_lane(struct gv_broker *broker, struct gv_contact *contact);
+		   struct gv_party **out);
+int gv_broker_call_lane(struct gv_broker *broker, struct gv_party *party);
 bool gv_broker_next_news(struct gv_broker *broker, struct gv_news *news);
 
 /* A QP has received, so its far end is connected. Returns the QP that sends to that end. */
@@ -96,7 +96,7 @@ uint32_t gv_broker_vouch(struct gv_broker *broker, uint32_t qpn);
 void gv_broker_release(struct gv_broker *broker, struct gv_pair *pair);
 
 /* `err` is why the connection ended. */
-void gv_broker_forget(struct gv_broker *broker, struct gv_contact *contact, int err);
+void gv_broker_forget(struct gv_broker *broker, struct gv_party *party, int err);
 
 /* Frees, over a few ticks, what was never handed over. The receive CQ has just been drained. */
 void gv_broker_sweep(struct gv_broker *broker);
@@ -107,19 +107,19 @@ void gv_broker_sweep(struct gv_broker *broker);
 enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_offer *offer);
 bool gv_offer_is_sound(const struct gv_offer *offer);
 
-struct gv_contact *gv_broker_find(struct gv_broker *broker, uint64_t id);
+struct gv_party *gv_broker_find(struct gv_broker *broker, uint64_t id);
 
-/* A new pair in place of any other in that role, and a new contact for it if need be. */
+/* A new pair in place of any other in that role, and a new party for it if need be. */
 int gv_broker_add_pair(struct gv_broker *broker, const struct gv_name *name, enum gv_role role,
 		       struct gv_pair **out);
 void gv_broker_retire(struct gv_broker *broker, struct gv_pair *pair);
 void gv_broker_stop_calling(struct gv_pair *pair);
 void gv_broker_confirm(struct gv_broker *broker, struct gv_pair *pair);
-void gv_broker_post_news(struct gv_broker *broker, struct gv_contact *contact);
+void gv_broker_post_news(struct gv_broker *broker, struct gv_party *party);
 
-/* A contact that the link does not know leaves the table at once. */
-void gv_broker_fail(struct gv_broker *broker, struct gv_contact *contact, int err);
-void gv_broker_refused(struct gv_broker *broker, struct gv_contact *contact, unsigned verdict);
+/* A party that the link does not know leaves the table at once. */
+void gv_broker_fail(struct gv_broker *broker, struct gv_party *party, int err);
+void gv_broker_refused(struct gv_broker *broker, struct gv_party *party, unsigned verdict);
 
 static inline enum gv_role gv_role_facing(enum gv_role role)
 {

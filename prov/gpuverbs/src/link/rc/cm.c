@@ -147,7 +147,7 @@ static void cm_hang_up(struct gv_pair *pair)
 
 static int dial(struct gv_broker *broker, struct gv_pair *pair)
 {
-	const struct gv_name *name = &pair->contact->name;
+	const struct gv_name *name = &pair->party->name;
 	union address from = address_of(broker->route.gid.raw, 0);
 	union address to = address_of(name->gid, name->qpn);
 	uint8_t traffic_class = gv_settings.traffic_class;
@@ -172,7 +172,7 @@ static int cm_call(struct gv_broker *broker, struct gv_pair *pair)
 	if (pair->put_off) {
 		uint64_t deadline = pair->deadline, patience = pair->patience;
 		uint64_t retry_at = pair->retry_at;
-		int ret = gv_broker_add_pair(broker, &pair->contact->name, pair->role, &pair);
+		int ret = gv_broker_add_pair(broker, &pair->party->name, pair->role, &pair);
 
 		if (ret)
 			return ret;
@@ -184,7 +184,7 @@ static int cm_call(struct gv_broker *broker, struct gv_pair *pair)
 }
 
 /* Destroying the id has told the peer. */
-static void cm_dismiss(struct gv_broker *broker, const struct gv_contact *contact,
+static void cm_dismiss(struct gv_broker *broker, const struct gv_party *party,
 		       enum gv_verdict why)
 {
 }
@@ -237,7 +237,7 @@ static void take_rejection(struct gv_broker *broker, struct gv_pair *pair,
 		cm_hang_up(pair);
 	} else {
 		/* With no verdict, nothing listens there. */
-		gv_broker_refused(broker, pair->contact,
+		gv_broker_refused(broker, pair->party,
 				  refusal->verdict > GV_SETTLED ? refusal->verdict : GV_WRONG_ID);
 	}
 }
@@ -247,10 +247,10 @@ static void take_disconnection(struct gv_broker *broker, struct gv_pair *pair)
 	if (pair->role == GV_INBOUND) {
 		gv_broker_retire(broker, pair);
 	} else if (pair->role == GV_OUTBOUND && pair->up) {
-		pair->contact->lane_lost = true;
-		gv_broker_post_news(broker, pair->contact);
+		pair->party->lane_lost = true;
+		gv_broker_post_news(broker, pair->party);
 	} else {
-		gv_broker_fail(broker, pair->contact, -ECONNRESET);
+		gv_broker_fail(broker, pair->party, -ECONNRESET);
 	}
 }
 
@@ -258,22 +258,22 @@ static void take_disconnection(struct gv_broker *broker, struct gv_pair *pair)
 static enum gv_verdict judge_request(struct gv_broker *broker, const struct gv_offer *offer)
 {
 	enum gv_verdict verdict = gv_broker_judge(broker, offer);
-	struct gv_contact *contact = gv_broker_find(broker, offer->from.id);
+	struct gv_party *party = gv_broker_find(broker, offer->from.id);
 
 	if (verdict != GV_OFFERED)
 		return verdict;
 	if (!gv_offer_is_sound(offer) || offer->role == GV_INBOUND)
 		return GV_FORGOTTEN;
-	if (!contact)
+	if (!party)
 		return broker->closing		   ? GV_CLOSED
 		       : offer->role == GV_PACKETS ? GV_OFFERED
 						   : GV_FORGOTTEN;
-	if (contact->err || offer->epoch < contact->far_epoch)
+	if (party->err || offer->epoch < party->far_epoch)
 		return GV_CROSSED;
 	if (offer->role == GV_OUTBOUND)
 		return GV_OFFERED;
-	if (contact->far_epoch) {
-		gv_broker_fail(broker, contact, -ECONNRESET); /* the peer has started afresh */
+	if (party->far_epoch) {
+		gv_broker_fail(broker, party, -ECONNRESET); /* the peer has started afresh */
 		return GV_CROSSED;
 	}
 	return offer->from.id <= broker->name->id ? GV_OFFERED : GV_CROSSED;
@@ -285,12 +285,12 @@ static int add_accepting_pair(struct gv_broker *broker, const struct gv_offer *o
 	if (offer->role != GV_PACKETS || offer->from.id != broker->name->id)
 		return gv_broker_add_pair(broker, &offer->from, gv_role_facing(offer->role), out);
 
-	struct gv_contact *self = gv_broker_find(broker, offer->from.id);
+	struct gv_party *self = gv_broker_find(broker, offer->from.id);
 	int ret = self && !self->mirror ? gv_pair_open(broker, GV_PACKETS, out) : -EPROTO;
 
 	if (!ret) {
 		self->mirror = *out;
-		self->mirror->contact = self;
+		self->mirror->party = self;
 	}
 	return ret;
 }
@@ -332,7 +332,7 @@ static void take_request(struct gv_broker *broker, const struct rdma_cm_event *e
 	int err = accept_request(broker, pair, event, offer);
 
 	if (err)
-		gv_broker_fail(broker, pair->contact,
+		gv_broker_fail(broker, pair->party,
 			       gv_port_failed(broker->route.port, "accept a connection", err));
 }
 
@@ -373,7 +373,7 @@ static void follow(struct gv_broker *broker, struct gv_pair *pair,
 		   const struct rdma_cm_event *event, const struct gv_offer *offer)
 {
 	pair->unanswered = false;
-	if (!pair->contact || pair->contact->err) {
+	if (!pair->party || pair->party->err) {
 		cm_hang_up(pair);
 		return;
 	}
@@ -383,7 +383,7 @@ static void follow(struct gv_broker *broker, struct gv_pair *pair,
 	if (!err)
 		return;
 	gv_port_failed(broker->route.port, "connect through rdma_cm", err);
-	gv_broker_fail(broker, pair->contact, err == ECONNREFUSED ? -err : -EHOSTUNREACH);
+	gv_broker_fail(broker, pair->party, err == ECONNREFUSED ? -err : -EHOSTUNREACH);
 }
 
 static void on_event(struct gv_watch *watch)

@@ -59,7 +59,7 @@ int gv_conn_connect(struct gv_link *link, const struct gv_name *to, void *peer,
 	if (!conn)
 		return -ENOMEM;
 
-	int ret = gv_broker_call(&rc->broker, to, conn, &conn->contact);
+	int ret = gv_broker_call(&rc->broker, to, conn, &conn->party);
 
 	if (ret) {
 		free(conn);
@@ -89,7 +89,7 @@ static void complain(struct gv_rc_conn *conn, const char *cause)
 	if (!conn->err)
 		gv_warn("%s: the connection from %s to %s failed: %s", rc->port->name,
 			gv_name_text(rc->owner.name, ours),
-			gv_name_text(&conn->contact->name, theirs), cause);
+			gv_name_text(&conn->party->name, theirs), cause);
 }
 
 void gv_conn_fail_work(struct gv_rc_conn *conn, enum ibv_wc_status status)
@@ -227,16 +227,16 @@ static bool take_stamp(struct gv_rc_conn *conn, const void *bytes, size_t len)
 	return kind == GV_STAMP_PACKET;
 }
 
-static struct gv_rc_conn *accept_conn(struct gv_rc *rc, struct gv_contact *contact)
+static struct gv_rc_conn *accept_conn(struct gv_rc *rc, struct gv_party *party)
 {
 	struct gv_rc_conn *conn = new_conn(rc);
 
 	if (!conn) {
-		gv_broker_forget(&rc->broker, contact, -ENOMEM);
+		gv_broker_forget(&rc->broker, party, -ENOMEM);
 		return NULL;
 	}
-	conn->contact = contact;
-	contact->conn = conn;
+	conn->party = party;
+	party->conn = conn;
 	LIST_INSERT_HEAD(&rc->conns, conn, all);
 	return conn;
 }
@@ -248,7 +248,7 @@ static void introduce(struct gv_rc *rc, struct gv_rc_conn *conn)
 		return;
 	}
 	conn->base.peer =
-		rc->owner.upcalls->accept(rc->owner.owner, &conn->base, &conn->contact->name);
+		rc->owner.upcalls->accept(rc->owner.owner, &conn->base, &conn->party->name);
 	if (!conn->base.peer)
 		gv_conn_drop(&conn->base, -ECONNREFUSED);
 }
@@ -271,8 +271,8 @@ void gv_conn_take_news(struct gv_rc *rc)
 	struct gv_news news;
 
 	while (gv_broker_next_news(&rc->broker, &news)) {
-		struct gv_rc_conn *known = news.contact->conn;
-		struct gv_rc_conn *conn = known ? known : accept_conn(rc, news.contact);
+		struct gv_rc_conn *known = news.party->conn;
+		struct gv_rc_conn *conn = known ? known : accept_conn(rc, news.party);
 
 		if (!conn)
 			continue;
@@ -317,7 +317,7 @@ void gv_conn_want_lane(struct gv_rc_conn *conn)
 		return;
 	conn->lane_wanted = true;
 
-	int ret = gv_broker_call_lane(&conn->lane.rc->broker, conn->contact);
+	int ret = gv_broker_call_lane(&conn->lane.rc->broker, conn->party);
 
 	if (ret)
 		gv_conn_fail(conn, ret);
@@ -342,7 +342,7 @@ static void end(struct gv_rc_conn *conn)
 	if (conn->settling || conn->packets.scheduled || conn->lane.scheduled)
 		return; /* and comes back */
 
-	gv_broker_forget(&rc->broker, conn->contact, conn->err);
+	gv_broker_forget(&rc->broker, conn->party, conn->err);
 	LIST_REMOVE(conn, all);
 	/* Whatever the upcall does with it, it is not to be scheduled again. */
 	conn->packets.scheduled = conn->lane.scheduled = true;

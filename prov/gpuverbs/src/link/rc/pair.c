@@ -95,7 +95,7 @@ struct gv_offer gv_pair_offer(const struct gv_broker *broker, const struct gv_pa
 		.role = pair->role,
 		.window = rc->window,
 		.epoch = pair->epoch,
-		.to = pair->contact ? pair->contact->name.id : 0,
+		.to = pair->party ? pair->party->name.id : 0,
 		.from = *broker->name,
 		.echo = pair->far_epoch,
 		.qpn = pair->qp->qp_num,
@@ -111,8 +111,8 @@ void gv_pair_agree(struct gv_pair *pair, const struct gv_offer *far)
 	pair->far_epoch = far->epoch;
 	pair->window = far->window;
 	pair->landing = far->landing;
-	if (pair->contact && pair->role == GV_PACKETS)
-		pair->contact->far_epoch = far->epoch;
+	if (pair->party && pair->role == GV_PACKETS)
+		pair->party->far_epoch = far->epoch;
 }
 
 int gv_pair_prime(struct gv_pair *pair)

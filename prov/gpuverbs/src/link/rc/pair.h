@@ -25,7 +25,7 @@ struct gv_pair {
 	bool unanswered; /* rdma_cm: destroying the id or the QP would block until the answer */
 	unsigned age;
 	uint64_t deadline, retry_at, patience;
-	struct gv_contact *contact;
+	struct gv_party *party;
 	struct rdma_cm_id *cm_id;
 	LIST_ENTRY(gv_pair) next; /* calling or retired */
 };

@@ -109,7 +109,7 @@ struct gv_rc_conn {
 	int err;
 	unsigned settling;	 /* its operations on the loopback */
 	struct gv_done injected; /* shared by its injected writes */
-	struct gv_contact *contact;
+	struct gv_party *party;
 	LIST_ENTRY(gv_rc_conn) all;
 };
 

@@ -84,25 +84,25 @@ static int ud_call(struct gv_broker *broker, struct gv_pair *pair)
 {
 	struct gv_offer offer = gv_pair_offer(broker, pair);
 
-	return send_to(broker, &pair->contact->name, &offer);
+	return send_to(broker, &pair->party->name, &offer);
 }
 
 static void ud_hang_up(struct gv_pair *pair)
 {
 }
 
-static void ud_dismiss(struct gv_broker *broker, const struct gv_contact *contact,
+static void ud_dismiss(struct gv_broker *broker, const struct gv_party *party,
 		       enum gv_verdict why)
 {
 	struct gv_offer theirs = {
-		.epoch = contact->far_epoch,
+		.epoch = party->far_epoch,
 		.to = broker->name->id,
-		.from.id = contact->name.id,
+		.from.id = party->name.id,
 	};
 	struct gv_offer refusal = gv_refusal_of(&theirs, why);
 
-	if (contact->far_epoch)
-		send_to(broker, &contact->name, &refusal);
+	if (party->far_epoch)
+		send_to(broker, &party->name, &refusal);
 }
 
 /* Goes back the way that the offer came, since its name may be of another version. */
@@ -119,15 +119,15 @@ static void refuse(struct line *line, struct ibv_wc *wc, struct datagram *datagr
 
 static void take_refusal(struct gv_broker *broker, const struct gv_offer *refusal)
 {
-	struct gv_contact *contact = gv_broker_find(broker, refusal->from.id);
+	struct gv_party *party = gv_broker_find(broker, refusal->from.id);
 
-	if (!contact || refusal->to != broker->name->id || refusal->role > GV_OUTBOUND)
+	if (!party || refusal->to != broker->name->id || refusal->role > GV_OUTBOUND)
 		return;
 
-	const struct gv_pair *pair = contact->pairs[refusal->role];
+	const struct gv_pair *pair = party->pairs[refusal->role];
 
 	if (pair && pair->epoch == refusal->epoch)
-		gv_broker_refused(broker, contact, refusal->verdict);
+		gv_broker_refused(broker, party, refusal->verdict);
 }
 
 static void answer(struct gv_broker *broker, struct gv_pair *pair, const struct gv_offer *offer)
@@ -142,7 +142,7 @@ static void answer(struct gv_broker *broker, struct gv_pair *pair, const struct 
 	if (pair->far_epoch && offer->verdict == GV_OFFERED)
 		ret = ud_call(broker, pair);
 	if (ret)
-		gv_broker_fail(broker, pair->contact, ret);
+		gv_broker_fail(broker, pair->party, ret);
 }
 
 /*
@@ -152,11 +152,11 @@ static void answer(struct gv_broker *broker, struct gv_pair *pair, const struct 
 static enum gv_verdict take_offer(struct gv_broker *broker, const struct gv_offer *offer)
 {
 	enum gv_role role = gv_role_facing(offer->role);
-	struct gv_contact *contact = gv_broker_find(broker, offer->from.id);
-	struct gv_pair *pair = contact ? contact->pairs[role] : NULL;
+	struct gv_party *party = gv_broker_find(broker, offer->from.id);
+	struct gv_pair *pair = party ? party->pairs[role] : NULL;
 
 	/* The first ends when the link next polls, and the caller will have tried again. */
-	if (contact && (contact->err || offer->epoch < contact->far_epoch))
+	if (party && (party->err || offer->epoch < party->far_epoch))
 		return GV_OFFERED;
 	if (offer->echo && (!pair || pair->epoch != offer->echo))
 		return role == GV_PACKETS ? GV_FORGOTTEN : GV_OFFERED;
@@ -167,12 +167,12 @@ static enum gv_verdict take_offer(struct gv_broker *broker, const struct gv_offe
 	if (role == GV_OUTBOUND || (pair && offer->epoch < pair->far_epoch))
 		return GV_OFFERED;
 	if (role == GV_PACKETS && pair) {
-		gv_broker_fail(broker, contact, -ECONNRESET); /* the peer has started afresh */
+		gv_broker_fail(broker, party, -ECONNRESET); /* the peer has started afresh */
 		return take_offer(broker, offer);
 	}
-	if (!contact && broker->closing)
+	if (!party && broker->closing)
 		return GV_CLOSED;
-	if ((!contact && role != GV_PACKETS) ||
+	if ((!party && role != GV_PACKETS) ||
 	    gv_broker_add_pair(broker, &offer->from, role, &pair))
 		return GV_FORGOTTEN;
 	answer(broker, pair, offer);
