@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "link/rc/state.h"
+
 enum { MAX_NODES = 256, PACKET_KIND = 0x5a5a5a5a };
 
 static struct node *nodes[MAX_NODES];
@@ -114,6 +116,7 @@ struct node *node_open(void)
 							on_awaited, on_lost,   on_refused };
 	struct node *node = calloc(1, sizeof(*node));
 	size_t count, which = getenv("GV_TEST_TWO_PORTS") ? opened % 2 : 0;
+	bool meagre = getenv("GV_TEST_MEAGRE") && opened % 2;
 	struct gv_port_info *ports;
 
 	CHECK(node && opened < MAX_NODES);
@@ -121,6 +124,8 @@ struct node *node_open(void)
 	CHECK(!gv_ports_list(&ports, &count) && which < count);
 	CHECK(!gv_port_open(ports[which].name, &node->port));
 	free(ports);
+	if (meagre)
+		node->port->device.max_srq = 0;
 	node->cache = gv_regcache_open(gv_port_registrar(node->port));
 	CHECK(node->cache && !gv_name_make(&node->name));
 
@@ -128,6 +133,8 @@ struct node *node_open(void)
 
 	CHECK(!gv_rc_open(node->port, node->cache, &owner, &node->link));
 	CHECK(node->link->kind == link_for(opened) && !gv_name_fault(&node->name));
+	if (meagre)
+		gv_rc_of(node->link)->shape.max_inline = 0;
 	return nodes[opened++] = node;
 }
 

@@ -1,6 +1,7 @@
 /*
  * Endpoints that use the RC link directly. GV_TEST_LINKS names the links of even and odd
- * endpoints, as "mlx5,verbs"; GV_TEST_TWO_PORTS puts them on different ports.
+ * endpoints, as "mlx5,verbs"; GV_TEST_TWO_PORTS puts them on different ports; GV_TEST_MEAGRE
+ * gives the odd ones a device with no SRQ and no inline data.
  */
 #pragma once
 

@@ -15,6 +15,7 @@ on_model() {
 on_model mlx5 GV_TEST_LINKS=mlx5,mlx5
 on_model verbs GV_TEST_LINKS=verbs,verbs
 on_model "mlx5 with verbs, on two ports" GV_TEST_LINKS=mlx5,verbs GV_TEST_TWO_PORTS=1
+on_model "verbs with a device that has no SRQ" GV_TEST_LINKS=verbs,verbs GV_TEST_MEAGRE=1
 on_model rdma_cm GV_TEST_LINKS=verbs,verbs GV_TEST_TWO_PORTS=1 FI_GPUVERBS_RDMA_CM=1
 
 export GV_CUDA_STANDIN=1 MLX5SIM_LATE_GPU_WRITES=1

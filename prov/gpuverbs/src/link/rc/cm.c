@@ -184,8 +184,7 @@ static int cm_call(struct gv_broker *broker, struct gv_pair *pair)
 }
 
 /* Destroying the id has told the peer. */
-static void cm_dismiss(struct gv_broker *broker, const struct gv_party *party,
-		       enum gv_verdict why)
+static void cm_dismiss(struct gv_broker *broker, const struct gv_party *party, enum gv_verdict why)
 {
 }
 

@@ -91,8 +91,7 @@ static void ud_hang_up(struct gv_pair *pair)
 {
 }
 
-static void ud_dismiss(struct gv_broker *broker, const struct gv_party *party,
-		       enum gv_verdict why)
+static void ud_dismiss(struct gv_broker *broker, const struct gv_party *party, enum gv_verdict why)
 {
 	struct gv_offer theirs = {
 		.epoch = party->far_epoch,
@@ -172,8 +171,7 @@ static enum gv_verdict take_offer(struct gv_broker *broker, const struct gv_offe
 	}
 	if (!party && broker->closing)
 		return GV_CLOSED;
-	if ((!party && role != GV_PACKETS) ||
-	    gv_broker_add_pair(broker, &offer->from, role, &pair))
+	if ((!party && role != GV_PACKETS) || gv_broker_add_pair(broker, &offer->from, role, &pair))
 		return GV_FORGOTTEN;
 	answer(broker, pair, offer);
 	return GV_OFFERED;
