@@ -2,11 +2,13 @@
 #include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -311,17 +313,29 @@ static long pinned_kib(void)
 	return kib;
 }
 
+static void obey_the_limit(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	CHECK(!syscall(SYS_capget, &header, sets));
+	sets->effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	CHECK(!syscall(SYS_capset, &header, sets));
+}
+
 TEST(links_pin_little_and_less_under_a_limit)
 {
 	const struct rlimit limit = { 1536 * GV_KIB, 1536 * GV_KIB };
-	const uid_t nobody = 65534;
+
+	obey_the_limit();
+
 	struct node *a = node_open();
 
 	if (!pinned_kib())
 		tap_skip("this device pins nothing");
 	CHECK(pinned_kib() <= 4096);
 	node_close(a);
-	CHECK(!setrlimit(RLIMIT_MEMLOCK, &limit) && (getuid() || !setuid(nobody)));
+	CHECK(!setrlimit(RLIMIT_MEMLOCK, &limit));
 	a = node_open();
 
 	struct node *b = node_open();
@@ -330,6 +344,7 @@ TEST(links_pin_little_and_less_under_a_limit)
 	while (ab->sent < 200)
 		send_packet(ab, 4000, 0);
 	POLL_UNTIL(b->peers->received == 200);
+	CHECK(pinned_kib() <= 1536);
 }
 
 static _Noreturn void serve_until_killed(int pipe_fd)
