@@ -1,11 +1,16 @@
 AC_PREREQ([2.69])
-AC_INIT([gpuverbs], [0.1.0])
+m4_define([gv_major], [0])
+m4_define([gv_minor], [1])
+AC_INIT([gpuverbs], [gv_major.gv_minor.0])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
+
+AC_DEFINE([GV_VERSION_MAJOR], [gv_major], [The version that libfabric shows])
+AC_DEFINE([GV_VERSION_MINOR], [gv_minor], [The version that libfabric shows])
 
 AC_PROG_CC
 AM_PROG_AR
@@ -15,7 +20,7 @@ PKG_PROG_PKG_CONFIG
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 WARNINGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wundef -Wvla -Wpointer-arith"
-WARNINGS="$WARNINGS -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings"
+WARNINGS="$WARNINGS -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings -Wno-missing-field-initializers"
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 

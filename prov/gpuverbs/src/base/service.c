@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/compiler.h"
+#include "base/array.h"
 #include "base/log.h"
 #include "base/thread.h"
 
@@ -106,28 +106,12 @@ static int start(void)
 	return ret;
 }
 
-static int make_room(size_t fd)
-{
-	if (fd < service.capacity)
-		return 0;
-
-	size_t capacity = 2 * fd + 1;
-	struct gv_watch **watches = reallocarray(service.watches, capacity, sizeof(void *));
-
-	if (!watches)
-		return -ENOMEM;
-	while (service.capacity < capacity)
-		watches[service.capacity++] = NULL;
-	service.watches = watches;
-	return 0;
-}
-
 int gv_service_watch(struct gv_watch *watch)
 {
 	int ret = service.running ? 0 : start();
 
 	if (!ret)
-		ret = make_room((size_t)watch->fd);
+		ret = gv_array_reach(&service.watches, &service.capacity, (size_t)watch->fd);
 	if (!ret)
 		ret = poll_descriptor(watch->fd);
 	if (!ret)

@@ -63,9 +63,13 @@ const char *gv_name_text(const struct gv_name *name, char text[static GV_NAME_TE
 {
 	char gid[INET6_ADDRSTRLEN];
 
+	inet_ntop(AF_INET6, name->gid, gid, sizeof(gid));
+	if (name->qpn == GV_CONTACT_MARK) {
+		snprintf(text, GV_NAME_TEXT_MAX, "gpuverbs://[%s]:%u", gid, name->lid);
+		return text;
+	}
 	snprintf(text, GV_NAME_TEXT_MAX,
 		 "gpuverbs://v%u/%x/%016" PRIx64 "/%016" PRIx64 "/%s/%u/%" PRIu32, name->version,
-		 name->routes, name->node, name->id,
-		 inet_ntop(AF_INET6, name->gid, gid, sizeof(gid)), name->lid, name->qpn);
+		 name->routes, name->node, name->id, gid, name->lid, name->qpn);
 	return text;
 }

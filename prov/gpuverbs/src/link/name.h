@@ -22,6 +22,9 @@ struct gv_name {
 	uint8_t gid[16];
 };
 
+/* In place of `qpn` in a name that is only a host and port: see contact.h. */
+enum { GV_CONTACT_MARK = 0x74726f70 };
+
 enum { GV_NAME_TEXT_MAX = 128 };
 
 /* Starts the name of a new endpoint: each link that it opens adds its route. */

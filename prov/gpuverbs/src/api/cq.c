@@ -1,0 +1,240 @@
+#include "api/cq.h"
+
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "api/eq.h"
+#include "base/log.h"
+
+static GV_INLINE ssize_t take(struct gv_cq *cq, char *to, size_t count, fi_addr_t *sources,
+			      size_t entry_size)
+{
+	struct gv_completions *queue = &cq->completions;
+	size_t taken = 0;
+
+	for (; !gv_completions_empty(queue); taken++, queue->head++, to += entry_size) {
+		const struct gv_completion *first = gv_completions_first(queue);
+
+		if (gv_unlikely(first->outcome))
+			return taken ? (ssize_t)taken : -FI_EAVAIL;
+		if (taken == count)
+			return (ssize_t)taken;
+		memcpy(to, &first->entry, entry_size);
+		if (sources)
+			sources[taken] = first->source;
+	}
+	if (taken)
+		return (ssize_t)taken;
+	return gv_unlikely(queue->overrun) ? -FI_EOVERRUN : -FI_EAGAIN;
+}
+
+static GV_NOINLINE ssize_t read_from(struct fid_cq *fid, void *buf, size_t count,
+				     fi_addr_t *sources)
+{
+	struct gv_cq *cq = gv_cq_of(&fid->fid);
+
+	gv_domain_lock(cq->waitable.domain);
+	gv_engines_progress(&cq->engines);
+
+	ssize_t ret = take(cq, buf, count, sources, cq->entry_size);
+
+	gv_domain_unlock(cq->waitable.domain);
+	return ret;
+}
+
+/* Progress comes first even when entries wait: a sender that only reaps must still serve others. */
+static ssize_t read_entries(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct gv_cq *cq = gv_cq_of(&fid->fid);
+
+	if (cq->waitable.domain->locks || cq->entry_size != sizeof(struct fi_cq_tagged_entry))
+		return read_from(fid, buf, count, NULL);
+	gv_engines_progress(&cq->engines);
+	return take(cq, buf, count, NULL, sizeof(struct fi_cq_tagged_entry));
+}
+
+static void write_error(const struct gv_completion *completion, struct fi_cq_err_entry *entry,
+			uint32_t version)
+{
+	bool truncated = completion->outcome > 0;
+
+	memcpy(entry, &completion->entry, sizeof(completion->entry));
+	entry->olen = truncated ? (size_t)completion->outcome : 0;
+	entry->err = entry->prov_errno = truncated ? FI_ETRUNC : (int)-completion->outcome;
+	/* A caller's own buffer for error data stays its own. */
+	if (version < FI_VERSION(1, 5) || !entry->err_data_size)
+		entry->err_data = NULL;
+	else
+		entry->err_data_size = 0;
+	if (version >= FI_VERSION(1, 20))
+		*gv_cq_error_source(entry) = completion->source;
+}
+
+static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct gv_cq *cq = gv_cq_of(&fid->fid);
+	struct gv_completions *queue = &cq->completions;
+	struct gv_domain *domain = cq->waitable.domain;
+	ssize_t ret = -FI_EAGAIN;
+
+	gv_domain_lock(domain);
+	/* Sandia OpenSHMEM makes progress with this call alone. */
+	gv_engines_progress(&cq->engines);
+	if (!gv_completions_empty(queue) && gv_completions_first(queue)->outcome) {
+		write_error(gv_completions_first(queue), entry, domain->fabric->fid.api_version);
+		queue->head++;
+		ret = 1;
+	}
+	gv_domain_unlock(domain);
+	return ret;
+}
+
+static bool has_entries(struct gv_sleeper *sleeper)
+{
+	const struct gv_cq *cq = gv_container_of(sleeper, struct gv_cq, waitable.sleeper);
+
+	return !gv_completions_empty(&cq->completions);
+}
+
+struct reader {
+	struct gv_sleeper sleeper;
+	struct gv_cq *cq;
+};
+
+static bool can_return(struct gv_sleeper *sleeper)
+{
+	struct gv_cq *cq = gv_container_of(sleeper, struct reader, sleeper)->cq;
+
+	return !gv_completions_empty(&cq->completions) || cq->signalled;
+}
+
+static ssize_t await_from(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			  const void *condition, int timeout)
+{
+	struct gv_cq *cq = gv_cq_of(&fid->fid);
+	struct gv_domain *domain = cq->waitable.domain;
+	struct reader reader = { { can_return }, cq };
+	eventfd_t signals;
+
+	if (cq->signal_fd < 0) {
+		gv_warn("fi_cq_sread() needs a queue that was opened with a wait object");
+		return -FI_EINVAL;
+	}
+	gv_domain_lock(domain);
+	gv_wait(domain, &reader.sleeper, cq->signal_fd, timeout);
+
+	ssize_t ret = take(cq, buf, count, sources, cq->entry_size);
+
+	if (ret == -FI_EAGAIN && atomic_exchange(&cq->signalled, false))
+		eventfd_read(cq->signal_fd, &signals);
+	gv_domain_unlock(domain);
+	return ret;
+}
+
+static ssize_t await_entries(struct fid_cq *fid, void *buf, size_t count, const void *condition,
+			     int timeout)
+{
+	return await_from(fid, buf, count, NULL, condition, timeout);
+}
+
+/* Any thread may call this, under any threading model. */
+static int signal_cq(struct fid_cq *fid)
+{
+	struct gv_cq *cq = gv_cq_of(&fid->fid);
+
+	if (cq->signal_fd < 0)
+		return -FI_EINVAL;
+	eventfd_write(cq->signal_fd, 1);
+	cq->signalled = true;
+	if (cq->waitable.fd >= 0)
+		eventfd_write(cq->waitable.sleeper.bell, 1);
+	return 0;
+}
+
+static const char *describe_error(struct fid_cq *cq, int prov_errno, const void *err_data,
+				  char *text, size_t size)
+{
+	return gv_describe_error(prov_errno, text, size);
+}
+
+static void free_cq(struct gv_cq *cq)
+{
+	gv_waitable_close(&cq->waitable);
+	gv_completions_close(&cq->completions);
+	if (cq->signal_fd >= 0)
+		close(cq->signal_fd);
+	free(cq->engines.at);
+	free(cq);
+}
+
+static int close_cq(struct fid *fid)
+{
+	struct gv_cq *cq = gv_cq_of(fid);
+	int ret = gv_domain_release(cq->waitable.domain, "a completion queue", &cq->users);
+
+	if (!ret)
+		free_cq(cq);
+	return ret;
+}
+
+static int control_cq(struct fid *fid, int command, void *arg)
+{
+	return gv_waitable_control(&gv_cq_of(fid)->waitable, command, arg);
+}
+
+static struct fi_ops fid_ops = GV_FID_OPS(close_cq, GV_UNSUPPORTED, control_cq);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = read_entries,
+	.readfrom = read_from,
+	.readerr = read_error,
+	.sread = await_entries,
+	.sreadfrom = await_from,
+	.signal = signal_cq,
+	.strerror = describe_error,
+};
+
+int gv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **out,
+	       void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+
+	if (!attr || !out || attr->format >= gv_count_of(entry_sizes) ||
+	    attr->flags & ~FI_AFFINITY) {
+		gv_warn("fi_cq_open() needs attributes with a known format, and no flag but "
+			"FI_AFFINITY");
+		return -FI_EINVAL;
+	}
+
+	struct gv_cq *cq = malloc(sizeof(*cq));
+
+	if (!cq)
+		return -FI_ENOMEM;
+	*cq = (struct gv_cq){ .fid = { { FI_CLASS_CQ, context, &fid_ops }, &cq_ops },
+			      .entry_size = entry_sizes[attr->format],
+			      .waitable.sleeper.is_due = has_entries,
+			      .signal_fd = -1 };
+
+	int ret = gv_waitable_open(&cq->waitable, gv_domain_of(&domain->fid), attr->wait_obj);
+
+	if (!ret && attr->wait_obj != FI_WAIT_NONE &&
+	    (cq->signal_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+		ret = -errno;
+	if (!ret)
+		ret = gv_completions_open(&cq->completions);
+	if (ret) {
+		free_cq(cq);
+		return ret;
+	}
+	gv_domain_hold(cq->waitable.domain);
+	*out = &cq->fid;
+	return 0;
+}

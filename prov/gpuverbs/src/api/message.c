@@ -1,0 +1,102 @@
+#include "api/message.h"
+
+#include "api/mr.h"
+
+static bool sent_at_once(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t addr,
+			 const struct gv_head *head, void *context, uint64_t flags)
+{
+	if (flags & GV_SEND_SLOW_FLAGS || pieces.count != 1 || !pieces.iov)
+		return false;
+
+	const void *buf = pieces.iov->iov_base;
+	size_t len = pieces.iov->iov_len;
+
+	return len <= GV_INJECT_MAX && (buf || !len) &&
+	       !gv_span_of(ep->domain, buf, len, pieces.desc ? *pieces.desc : NULL).gpu &&
+	       gv_send_now(ep->engine, addr, head, buf, len, context, flags);
+}
+
+ssize_t gv_message_send(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t addr,
+			const struct gv_head *head, void *context, uint64_t flags)
+{
+	int ret = gv_call_begin(ep);
+
+	if (ret)
+		return ret;
+	if (sent_at_once(ep, pieces, addr, head, context, flags))
+		return gv_call_end(ep, 0);
+
+	struct gv_op *op = gv_op_open(ep->engine, context, flags | FI_SEND);
+
+	if (!op)
+		return gv_call_end(ep, -FI_ENOMEM);
+	op->start = gv_send_start;
+	op->head = *head;
+	return gv_call_end(
+		ep, gv_post(ep, addr, op, gv_buffer_from(&op->payload, ep, pieces, GV_IOV_MAX)));
+}
+
+static int name_source(const struct gv_ep *ep, fi_addr_t addr, struct gv_pattern *pattern)
+{
+	if (addr == FI_ADDR_UNSPEC || !ep->directs_receives)
+		return 0;
+
+	struct gv_address *source = gv_directory_get(ep->engine->directory, addr);
+	int ret = source ? gv_directory_resolve(ep->engine->directory, source) : -FI_EINVAL;
+
+	if (!ret)
+		pattern->source = source->name.id;
+	return ret;
+}
+
+static int check_receive_flags(const void *context, uint64_t flags)
+{
+	if (flags & FI_TRIGGER)
+		return gv_refuse_call(-FI_EBADFLAGS, "a receive cannot be triggered");
+	if (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD) && !(flags & FI_TAGGED))
+		return gv_refuse_call(-FI_EBADFLAGS, "only tagged messages can be peeked at");
+	if (flags & FI_DISCARD && !(flags & (FI_PEEK | FI_CLAIM)))
+		return gv_refuse_call(-FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+	if (flags & FI_CLAIM && !context)
+		return gv_refuse_call(-FI_EINVAL, "FI_CLAIM needs a struct fi_context");
+	return 0;
+}
+
+static int receive(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t addr,
+		   struct gv_pattern *pattern, void *context, uint64_t flags)
+{
+	struct gv_engine *engine = ep->engine;
+	bool claims = (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
+	int ret = check_receive_flags(context, flags)
+			  ?: claims ? 0
+				    : name_source(ep, addr, pattern);
+
+	if (ret)
+		return ret;
+	if (flags & FI_PEEK) {
+		gv_recv_peek(engine, pattern, context, flags);
+		return 0;
+	}
+
+	struct gv_recv *recv = gv_recv_open(engine, pattern, context,
+					    engine->received ? flags : flags & ~FI_COMPLETION);
+
+	if (!recv)
+		return -FI_ENOMEM;
+	pieces.count = flags & FI_DISCARD ? 0 : pieces.count;
+	ret = gv_buffer_from(&recv->buffer, ep, pieces, flags & FI_MULTI_RECV ? 1 : GV_IOV_MAX);
+	if (ret)
+		gv_recv_close(engine, recv);
+	else if (claims)
+		ret = gv_recv_claim(engine, recv);
+	else
+		gv_recv_post(engine, recv, flags);
+	return ret;
+}
+
+ssize_t gv_message_receive(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t addr,
+			   struct gv_pattern *pattern, void *context, uint64_t flags)
+{
+	return gv_call_begin(ep)
+		       ?: gv_call_end(ep, receive(ep, pieces, addr, pattern, context, flags));
+}

@@ -1,0 +1,54 @@
+/* What all data calls share: checking arguments, describing memory, and posting. */
+#pragma once
+
+#include "api/ep.h"
+#include "api/info.h"
+#include "proto/op.h"
+
+/* The flags that a call may add to a transmit operation. */
+#define GV_TX_CALL_FLAGS (GV_TX_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE)
+
+/* Memory as a call gives it. */
+struct gv_pieces {
+	const struct iovec *iov;
+	void **desc; /* or NULL */
+	size_t count;
+};
+
+#define GV_ONE_PIECE(buf, len, descriptor) \
+	((struct gv_pieces){ &(struct iovec){ (void *)(buf), len }, (void *[]){ descriptor }, 1 })
+
+/* Logs why a call is refused, and returns `err`. */
+int gv_refuse_call(int err, const char *why);
+
+/* Takes the domain's lock, unless it returns an error. */
+static inline int gv_call_begin(struct gv_ep *ep)
+{
+	gv_domain_lock(ep->domain);
+	if (gv_likely(ep->endpoint->is_enabled))
+		return 0;
+	gv_domain_unlock(ep->domain);
+	return gv_refuse_call(-FI_EOPBADSTATE, "the endpoint is not enabled");
+}
+
+static inline ssize_t gv_call_end(struct gv_ep *ep, int ret)
+{
+	gv_domain_unlock(ep->domain);
+	return ret;
+}
+
+/* The flags of a call that takes them, in the form of the endpoint's defaults. */
+static inline int gv_tx_flags(const struct gv_ep *ep, uint64_t *flags)
+{
+	if (gv_unlikely(*flags & FI_COMMIT_COMPLETE))
+		return gv_refuse_call(-FI_EBADFLAGS, "FI_COMMIT_COMPLETE is not served");
+	*flags = (*flags & GV_TX_CALL_FLAGS) | ep->tx_given;
+	return 0;
+}
+
+/* A failure leaves the buffer empty. `limit` is GV_IOV_MAX or twice that. */
+int gv_buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep, struct gv_pieces pieces,
+		   size_t limit);
+
+/* Posts an operation, now or by its trigger; or closes it if `ret` is an error already. */
+int gv_post(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret);

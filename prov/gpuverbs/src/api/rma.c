@@ -1,0 +1,131 @@
+/* fi_rma(3). */
+#include "proto/rma.h"
+
+#include "api/post.h"
+
+/* Where an access goes. */
+struct target {
+	fi_addr_t peer;
+	uint64_t addr, key;
+	size_t len; /* SIZE_MAX where the call gives none */
+};
+
+static ssize_t post_rma(struct fid_ep *fid, struct gv_pieces pieces, struct target target,
+			uint64_t cq_data, void *context, uint64_t flags)
+{
+	struct gv_ep *ep = gv_ep_of(fid);
+	bool writes = flags & FI_WRITE;
+	int ret = gv_call_begin(ep);
+
+	if (ret)
+		return ret;
+
+	struct gv_op *op = gv_op_open(ep->engine, context, flags | FI_RMA);
+
+	if (!op)
+		return gv_call_end(ep, -FI_ENOMEM);
+
+	struct gv_buffer *buffer = writes ? &op->payload : &op->result;
+
+	op->start = gv_rma_start;
+	op->head = (struct gv_head){ writes ? gv_wire_kind(GV_PACKET_WRITE, flags & GV_WIRE_CQ_DATA)
+					    : gv_wire_kind(GV_PACKET_READ, 0),
+				     target.key, target.addr };
+	op->cq_data = cq_data;
+	ret = gv_buffer_from(buffer, ep, pieces, GV_IOV_MAX);
+	if (!ret && buffer->len > target.len)
+		ret = gv_refuse_call(-FI_EINVAL, "its remote memory is shorter than its local");
+	return gv_call_end(ep, gv_post(ep, target.peer, op, ret));
+}
+
+static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
+			uint64_t direction)
+{
+	const struct fi_rma_iov *far = msg->rma_iov;
+	int ret = gv_tx_flags(gv_ep_of(fid), &flags);
+
+	if (!ret && (msg->rma_iov_count != 1 || !far))
+		ret = gv_refuse_call(-FI_EINVAL, "it needs exactly one remote piece");
+	return ret
+		       ?: post_rma(fid,
+				   (struct gv_pieces){ msg->msg_iov, msg->desc, msg->iov_count },
+				   (struct target){ msg->addr, far->addr, far->key, far->len },
+				   msg->data, msg->context, flags | direction);
+}
+
+static struct target at(fi_addr_t peer, uint64_t addr, uint64_t key)
+{
+	return (struct target){ peer, addr, key, SIZE_MAX };
+}
+
+static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+{
+	return post_rma(fid, (struct gv_pieces){ iov, desc, count }, at(peer, addr, key), 0,
+			context, gv_ep_of(fid)->tx_flags | FI_READ);
+}
+
+static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t peer,
+			uint64_t addr, uint64_t key, void *context)
+{
+	return rma_readv(fid, &(struct iovec){ buf, len }, &desc, 1, peer, addr, key, context);
+}
+
+static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return post_msg(fid, msg, flags, FI_READ);
+}
+
+static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			  fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+{
+	return post_rma(fid, (struct gv_pieces){ iov, desc, count }, at(peer, addr, key), 0,
+			context, gv_ep_of(fid)->tx_flags | FI_WRITE);
+}
+
+static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			 fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+{
+	return rma_writev(fid, &(struct iovec){ (void *)buf, len }, &desc, 1, peer, addr, key,
+			  context);
+}
+
+static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return post_msg(fid, msg, flags, FI_WRITE);
+}
+
+static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t peer,
+			  uint64_t addr, uint64_t key)
+{
+	return post_rma(fid, GV_ONE_PIECE(buf, len, NULL), at(peer, addr, key), 0, NULL,
+			FI_WRITE | FI_INJECT);
+}
+
+static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			     uint64_t data, fi_addr_t peer, uint64_t addr, uint64_t key,
+			     void *context)
+{
+	return post_rma(fid, GV_ONE_PIECE(buf, len, desc), at(peer, addr, key), data, context,
+			gv_ep_of(fid)->tx_flags | FI_WRITE | FI_REMOTE_CQ_DATA);
+}
+
+static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+			      fi_addr_t peer, uint64_t addr, uint64_t key)
+{
+	return post_rma(fid, GV_ONE_PIECE(buf, len, NULL), at(peer, addr, key), data, NULL,
+			FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA);
+}
+
+struct fi_ops_rma gv_rma_ops = {
+	.size = sizeof(struct fi_ops_rma),
+	.read = rma_read,
+	.readv = rma_readv,
+	.readmsg = rma_readmsg,
+	.write = rma_write,
+	.writev = rma_writev,
+	.writemsg = rma_writemsg,
+	.inject = rma_inject,
+	.writedata = rma_writedata,
+	.injectdata = rma_injectdata,
+};

@@ -1,0 +1,51 @@
+#include "base/index.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { FIRST_BITS = 6, LINKS_PER_CHAIN = 2 };
+
+static int make_chains(struct gv_index *index, unsigned bits)
+{
+	size_t count = (size_t)1 << bits;
+	struct gv_chain *chains = malloc(count * sizeof(*chains));
+
+	if (!chains)
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		TAILQ_INIT(&chains[i]);
+	index->chains = chains;
+	index->shift = 64 - bits;
+	index->capacity = count * LINKS_PER_CHAIN;
+	return 0;
+}
+
+int gv_index_open(struct gv_index *index)
+{
+	index->count = 0;
+	return make_chains(index, FIRST_BITS);
+}
+
+void gv_index_close(struct gv_index *index)
+{
+	free(index->chains);
+}
+
+GV_COLD void gv_index_grow(struct gv_index *index)
+{
+	struct gv_index old = *index;
+
+	if (make_chains(index, 64 - old.shift + 1)) {
+		index->capacity *= 2;
+		return;
+	}
+	for (size_t i = 0; i < gv_index_chains(&old); i++) {
+		struct gv_index_link *link;
+
+		while ((link = TAILQ_FIRST(&old.chains[i]))) {
+			TAILQ_REMOVE(&old.chains[i], link, chain);
+			TAILQ_INSERT_TAIL(gv_index_chain(index, link->key), link, chain);
+		}
+	}
+	gv_index_close(&old);
+}

@@ -1,0 +1,292 @@
+/*
+ * Set-up. Whoever has a first packet to send calls the other's socket, hands over a channel, and
+ * writes to it at once. The service thread answers, and both then close the socket.
+ */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "link/shm/state.h"
+
+union descriptors {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(SHM_FDS * sizeof(int))];
+};
+
+/* `channel` is -1 in an answer. */
+static int send_hello(const struct shm_link *link, int socket, int channel)
+{
+	struct shm_hello hello = { .name = *link->owner.name };
+	int fds[SHM_FDS] = { [SHM_FD_HOME] = link->home_fd, [SHM_FD_CHANNEL] = channel };
+	size_t size = (channel < 0 ? SHM_FD_CHANNEL : SHM_FDS) * sizeof(int);
+	union descriptors control = { .space = "" };
+	const struct msghdr message = { .msg_iov = &(struct iovec){ &hello, sizeof(hello) },
+					.msg_iovlen = 1,
+					.msg_control = &control,
+					.msg_controllen = CMSG_SPACE(size) };
+
+	gv_shm_process_identify(&hello.process, &fds[SHM_FD_LIFELINE]);
+	control.header = (struct cmsghdr){ CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS };
+	memcpy(CMSG_DATA(&control.header), fds, size);
+	return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
+}
+
+/* Leaves -1 for each descriptor that did not come. */
+static int receive_hello(int socket, struct shm_hello *hello, int fds[SHM_FDS])
+{
+	union descriptors control;
+	struct msghdr message = { .msg_iov = &(struct iovec){ hello, sizeof(*hello) },
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = CMSG_LEN(SHM_FDS * sizeof(int)) };
+	ssize_t len = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+	if (len <= 0)
+		return len < 0 && errno == EAGAIN ? -EAGAIN : -ECONNREFUSED;
+
+	const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+
+	if (header && header->cmsg_type == SCM_RIGHTS)
+		memcpy(fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
+	if (len != sizeof(*hello) || gv_name_fault(&hello->name)) {
+		gv_warn("refused a local endpoint: %s",
+			gv_name_fault(&hello->name) ?: "its hello has the wrong length");
+		return -EPROTO;
+	}
+	return message.msg_flags & MSG_CTRUNC ? -EMFILE : 0;
+}
+
+static int adopt_hello(struct shm_call *call, const struct shm_hello *hello, int fds[SHM_FDS])
+{
+	call->name = hello->name;
+	if (!call->conn) {
+		call->channel = gv_shm_segment_map(fds[SHM_FD_CHANNEL], sizeof(*call->channel));
+		if (!call->channel)
+			return -errno;
+	}
+	call->far.process = gv_shm_process_hold(hello->process, fds[SHM_FD_LIFELINE]);
+	fds[SHM_FD_LIFELINE] = -1;
+	if (!call->far.process)
+		return -ENOMEM;
+	call->far.home = gv_shm_segment_map(fds[SHM_FD_HOME], sizeof(*call->far.home));
+	return call->far.home ? 0 : -errno;
+}
+
+static int take_hello(struct shm_call *call)
+{
+	int fds[SHM_FDS] = { -1, -1, -1 };
+	struct shm_hello hello = { 0 };
+	int ret = receive_hello(call->watch.fd, &hello, fds);
+
+	if (!ret)
+		ret = adopt_hello(call, &hello, fds);
+	for (int i = 0; i < SHM_FDS; i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+	return ret;
+}
+
+static int answer(struct shm_call *call)
+{
+	int ret = send_hello(call->link, call->watch.fd, -1);
+
+	/* The user has too many descriptors in flight. A socket that stays readable is retried. */
+	if (ret == -ETOOMANYREFS) {
+		shutdown(call->watch.fd, SHUT_RD);
+		return -EAGAIN;
+	}
+	/* What a caller wrote before it left is still delivered. */
+	return ret == -EPIPE || ret == -ECONNRESET ? 0 : ret;
+}
+
+static void hang_up(struct shm_call *call)
+{
+	gv_service_unwatch(&call->watch);
+	close(call->watch.fd);
+	call->finished = true;
+}
+
+void gv_shm_hear(struct shm_call *call)
+{
+	if (call->finished)
+		return;
+
+	int ret = call->far.home ? 0 : take_hello(call);
+
+	if (!ret && !call->conn)
+		ret = answer(call);
+	if (ret == -EAGAIN)
+		return;
+	if (ret && ret != -ECONNREFUSED)
+		gv_warn("a local connection failed: %s", strerror(-ret));
+	call->err = ret;
+	hang_up(call);
+	gv_shm_notify_self(call->link);
+}
+
+static void on_readable(struct gv_watch *watch)
+{
+	gv_shm_hear(gv_container_of(watch, struct shm_call, watch));
+}
+
+static int check_user(int socket, pid_t *pid)
+{
+	struct ucred peer;
+
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }))
+		return -errno;
+	*pid = peer.pid;
+	return peer.uid == geteuid() ? 0 : -EACCES;
+}
+
+/* Takes the socket, even when it fails. */
+static struct shm_call *open_call(struct shm_link *link, struct shm_conn *conn, int socket,
+				  pid_t pid)
+{
+	struct shm_call *call = malloc(sizeof(*call));
+
+	if (call) {
+		*call = (struct shm_call){
+			.watch = { socket, on_readable }, .link = link, .conn = conn, .far.pid = pid
+		};
+		if (!gv_service_watch(&call->watch)) {
+			TAILQ_INSERT_TAIL(&link->calls, call, next);
+			return call;
+		}
+	}
+	gv_warn("a local connection failed: out of memory");
+	close(socket);
+	free(call);
+	return NULL;
+}
+
+void gv_shm_far_close(struct shm_far *far)
+{
+	gv_shm_segment_unmap(far->home, sizeof(*far->home));
+	if (far->process)
+		gv_shm_process_release(far->process);
+}
+
+void gv_shm_call_close(struct shm_call *call)
+{
+	if (!call->finished)
+		hang_up(call);
+	if (call->conn)
+		call->conn->call = NULL;
+	TAILQ_REMOVE(&call->link->calls, call, next);
+	gv_shm_far_close(&call->far);
+	gv_shm_segment_unmap(call->channel, sizeof(*call->channel));
+	free(call);
+}
+
+static void accept_all(struct gv_watch *listener)
+{
+	struct shm_link *link = gv_container_of(listener, struct shm_link, listener);
+	int socket;
+	pid_t pid = 0;
+
+	while ((socket = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+		if (check_user(socket, &pid)) {
+			gv_warn_once("refused a local connection from another user");
+			close(socket);
+			continue;
+		}
+
+		struct shm_call *call = open_call(link, NULL, socket, pid);
+
+		if (call)
+			gv_shm_hear(call);
+	}
+	if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
+		gv_warn_once("a local connection must wait: %s", strerror(errno));
+		usleep(1000);
+	}
+}
+
+void gv_shm_hear_all(struct shm_link *link)
+{
+	struct shm_call *call;
+
+	accept_all(&link->listener);
+	TAILQ_FOREACH(call, &link->calls, next)
+		gv_shm_hear(call);
+}
+
+int gv_shm_listen(struct shm_link *link)
+{
+	struct sockaddr_un address;
+	socklen_t len = gv_shm_address(&address, link->id, "call");
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	link->listener = (struct gv_watch){ fd, accept_all };
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, len) || listen(fd, SOMAXCONN))
+		return -errno;
+	return gv_service_watch(&link->listener);
+}
+
+/* Waits out a full backlog, or the limit on descriptors in flight: service threads clear both. */
+static bool should_retry(int ret, uint64_t started)
+{
+	if ((ret != -EAGAIN && ret != -ETOOMANYREFS) ||
+	    gv_now() - started > (uint64_t)gv_settings.connect_timeout * GV_SECOND)
+		return false;
+	usleep(1000);
+	return true;
+}
+
+static int greet(struct shm_conn *conn, int socket, pid_t *pid)
+{
+	struct sockaddr_un address;
+	socklen_t len = gv_shm_address(&address, conn->id, "call");
+	uint64_t started = gv_now();
+	void *channel;
+	int ret;
+
+	do
+		ret = connect(socket, (struct sockaddr *)&address, len) ? -errno : 0;
+	while (should_retry(ret, started));
+	if (!ret)
+		ret = check_user(socket, pid);
+	if (ret)
+		return ret == -EAGAIN ? -ETIMEDOUT : ret;
+
+	int fd = gv_shm_segment_make(sizeof(*conn->tx), &channel);
+
+	if (fd < 0)
+		return fd;
+	conn->tx = channel;
+	conn->tx->slots_read = SHM_START;
+	do
+		ret = send_hello(shm_link_of(conn->base.link), socket, fd);
+	while (should_retry(ret, started));
+	close(fd);
+	return ret == -EPIPE || ret == -ECONNRESET ? -ECONNREFUSED : ret;
+}
+
+int gv_shm_call(struct shm_conn *conn)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	pid_t pid = 0;
+
+	if (fd < 0)
+		return -errno;
+
+	int ret = greet(conn, fd, &pid);
+
+	if (ret) {
+		close(fd);
+	} else {
+		gv_service_lock();
+		conn->call = open_call(shm_link_of(conn->base.link), conn, fd, pid);
+		gv_service_unlock();
+		/* The peer has the channel, and no second one can follow it. */
+		if (!conn->call)
+			gv_shm_drop(&conn->base, -ENOMEM);
+	}
+	if (ret) {
+		gv_shm_segment_unmap(conn->tx, sizeof(*conn->tx));
+		conn->tx = NULL;
+	}
+	return ret;
+}

@@ -1,0 +1,159 @@
+/* Writes packets into a connection's tx channel. */
+#include <errno.h>
+
+#include "base/bytes.h"
+#include "link/shm/ring.h"
+
+/* An idle bulk area is used from its start again at each multiple of this, to stay small and warm.
+ */
+enum { BULK_STRIDE = 32 * 1024 };
+
+static GV_INLINE bool has_slots(const struct shm_conn *conn, uint32_t count)
+{
+	/* One more stays free, for publish() to check. */
+	return count < conn->tx_limit - conn->tx_at;
+}
+
+static void see_reader(struct shm_conn *conn)
+{
+	conn->tx_limit =
+		atomic_load_explicit(&conn->tx->slots_read, memory_order_acquire) + SHM_SLOTS;
+	conn->bulk_read = gv_max(conn->bulk_read,
+				 atomic_load_explicit(&conn->tx->bulk_read, memory_order_acquire));
+}
+
+bool gv_shm_has_new_room(const struct shm_conn *conn)
+{
+	return atomic_load_explicit(&conn->tx->slots_read, memory_order_relaxed) + SHM_SLOTS !=
+	       conn->tx_limit;
+}
+
+int gv_shm_prepare_tx(struct shm_conn *conn)
+{
+	int ret = conn->tx || conn->err ? 0 : gv_shm_call(conn);
+
+	/* A peer that refuses is gone: progress is about to deliver its packets and say so. */
+	return conn->err || ret == -ECONNREFUSED ? -EAGAIN : ret;
+}
+
+static int wait_for_room(struct shm_conn *conn)
+{
+	shm_set_busy(conn, SHM_WANTS_ROOM);
+	return -EAGAIN;
+}
+
+static GV_NOINLINE int find_slots(struct shm_conn *conn, uint32_t count)
+{
+	int ret = gv_shm_prepare_tx(conn);
+
+	if (ret)
+		return ret;
+	see_reader(conn);
+	return has_slots(conn, count) ? 0 : wait_for_room(conn);
+}
+
+static GV_NOINLINE int ring_bell(struct shm_conn *conn, uint32_t bell)
+{
+	gv_shm_notify_peer(conn, 0, bell);
+	return 0;
+}
+
+static GV_INLINE int publish(struct shm_conn *conn, struct shm_slot *slot, uint32_t len,
+			     uint32_t count)
+{
+	struct shm_channel *channel = conn->tx;
+	uint32_t at = conn->tx_at, next_at = at + count;
+	struct shm_slot *next = shm_slot_at(channel, next_at);
+
+	/* What an earlier lap left in the next slot must not look like its stamp. */
+	if (gv_unlikely(shm_stamp_is_for(atomic_load_explicit(&next->stamp, memory_order_relaxed),
+					 next_at)))
+		atomic_store_explicit(&next->stamp, ~next_at, memory_order_relaxed);
+	atomic_store_explicit(&slot->stamp, len << 16 | (uint16_t)at, memory_order_release);
+	conn->tx_at = next_at;
+
+	/* No fence: a reader goes on polling for a while after it asks for the bell. */
+	atomic_signal_fence(memory_order_seq_cst);
+
+	uint32_t bell = atomic_load_explicit(&channel->bell, memory_order_relaxed);
+
+	return gv_unlikely(bell) ? ring_bell(conn, bell) : 0;
+}
+
+static GV_INLINE struct shm_slot *start_record(struct shm_conn *conn, const struct gv_head *head)
+{
+	struct shm_slot *slot = shm_slot_at(conn->tx, conn->tx_at);
+
+	/* Field by field, as they were stored: a wider load would stall on them. */
+	slot->head.kind = head->kind;
+	slot->head.a = head->a;
+	atomic_signal_fence(memory_order_seq_cst);
+	slot->head.b = head->b;
+	return slot;
+}
+
+static bool find_bulk(struct shm_conn *conn, size_t size)
+{
+	size_t offset = conn->bulk_at % SHM_BULK_SIZE;
+	uint64_t start = conn->bulk_at, lap = gv_align_up(start, SHM_BULK_SIZE);
+
+	if (offset && (offset - 1) / BULK_STRIDE != (offset + size - 1) / BULK_STRIDE) {
+		see_reader(conn);
+		if (conn->bulk_read == start)
+			start = conn->bulk_read = lap;
+		else if (offset + size > SHM_BULK_SIZE)
+			start = lap;
+	}
+	if (start + size - conn->bulk_read > SHM_BULK_SIZE) {
+		see_reader(conn);
+		if (start + size - conn->bulk_read > SHM_BULK_SIZE)
+			return false;
+	}
+	conn->bulk_at = start;
+	return true;
+}
+
+static GV_NOINLINE int send_any(struct shm_conn *conn, const struct gv_head *head, const void *body,
+				size_t len)
+{
+	uint32_t count = shm_slots_for(len);
+	int ret = has_slots(conn, count) ? 0 : find_slots(conn, count);
+
+	if (ret)
+		return ret;
+	if (len <= SHM_INLINE_MAX) {
+		struct shm_slot *slot = start_record(conn, head);
+
+		gv_copy_bytes(shm_slot_body(slot), body, len);
+		return publish(conn, slot, (uint32_t)len, count);
+	}
+	if (!find_bulk(conn, shm_bulk_for(len)))
+		return wait_for_room(conn);
+	memcpy(conn->tx->bulk + conn->bulk_at % SHM_BULK_SIZE, body, len);
+
+	struct shm_slot *slot = start_record(conn, head);
+
+	slot->bulk_position = conn->bulk_at;
+	conn->bulk_at += shm_bulk_for(len);
+	return publish(conn, slot, (uint32_t)len, count);
+}
+
+int gv_shm_send(struct gv_conn *base, const struct gv_head *head, const void *body, size_t len,
+		unsigned flags)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+
+	if (len != sizeof(uint64_t) || gv_unlikely(!has_slots(conn, 1)))
+		return send_any(conn, head, body, len);
+
+	struct shm_slot *slot = start_record(conn, head);
+
+	memcpy(slot->body, body, sizeof(uint64_t));
+	return publish(conn, slot, sizeof(uint64_t), 1);
+}
+
+void gv_shm_ask_for_help(struct shm_conn *conn)
+{
+	if (has_slots(conn, 1) || !find_slots(conn, 1))
+		publish(conn, shm_slot_at(conn->tx, conn->tx_at), SHM_HELP, 1);
+}

@@ -1,0 +1,52 @@
+/* Where finished operations are reported: a queue that grows instead of dropping, and counters. */
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include "base/compiler.h"
+
+struct gv_completion {
+	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
+	fi_addr_t source;
+	int64_t outcome; /* 0, -errno, or the bytes cut off a truncated message */
+};
+
+struct gv_completions {
+	struct gv_completion *ring;
+	size_t head, tail, mask;
+	bool overrun; /* an entry was lost for lack of memory */
+};
+
+struct gv_counter {
+	uint64_t successes, errors;
+};
+
+int gv_completions_open(struct gv_completions *queue);
+void gv_completions_close(struct gv_completions *queue);
+void gv_completions_grow(struct gv_completions *queue);
+
+/* The next entry, for the caller to fill in at once. */
+static inline struct gv_completion *gv_completions_add(struct gv_completions *queue)
+{
+	if (gv_unlikely(queue->tail - queue->head > queue->mask))
+		gv_completions_grow(queue);
+	return &queue->ring[queue->tail++ & queue->mask];
+}
+
+static inline bool gv_completions_empty(const struct gv_completions *queue)
+{
+	return queue->head == queue->tail;
+}
+
+static inline const struct gv_completion *gv_completions_first(const struct gv_completions *queue)
+{
+	return &queue->ring[queue->head & queue->mask];
+}
+
+static inline void gv_counter_count(struct gv_counter *counter, bool failed)
+{
+	if (gv_unlikely(failed))
+		counter->errors++;
+	else
+		counter->successes++;
+}

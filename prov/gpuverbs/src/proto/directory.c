@@ -1,0 +1,142 @@
+#include "proto/directory.h"
+
+#include <inttypes.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "link/contact.h"
+
+void gv_directory_close(struct gv_directory *directory)
+{
+	HASH_CLEAR(hh, directory->by_id);
+	for (size_t i = 0; i < directory->capacity; i++)
+		free(directory->addresses[i]);
+	free(directory->addresses);
+}
+
+static struct gv_address *find_id(const struct gv_directory *directory, uint64_t id)
+{
+	struct gv_address *address;
+
+	gv_hash_find_u64(directory->by_id, id, address);
+	return address;
+}
+
+static int add_id(struct gv_directory *directory, struct gv_address *address)
+{
+	gv_hash_add_u64(directory->by_id, name.id, address);
+	return gv_hash_added(address) ? 0 : -ENOMEM;
+}
+
+static struct gv_address *add(struct gv_directory *directory, const struct gv_name *name)
+{
+	size_t index = directory->first_free;
+	bool is_contact = gv_name_is_contact(name);
+
+	while (gv_directory_at(directory, index))
+		index++;
+	if (index > UINT32_MAX ||
+	    gv_array_reach(&directory->addresses, &directory->capacity, index))
+		return NULL;
+
+	struct gv_address *address =
+		calloc(1, sizeof(*address) + (is_contact ? sizeof(*address->contact) : 0));
+
+	if (!address)
+		return NULL;
+	address->name = *name;
+	address->index = (uint32_t)index;
+	address->has_contact = is_contact;
+	if (is_contact) {
+		address->contact->name = *name;
+		directory->unresolved++;
+	} else if (add_id(directory, address)) {
+		free(address);
+		return NULL;
+	}
+	directory->addresses[index] = address;
+	directory->first_free = index + 1;
+	return address;
+}
+
+int gv_directory_insert(struct gv_directory *directory, const struct gv_name *name, fi_addr_t *addr)
+{
+	struct gv_address *address = find_id(directory, name->id);
+
+	if (!address)
+		address = add(directory, name);
+	if (!address)
+		return -ENOMEM;
+	address->inserts++;
+	*addr = address->index;
+	return 0;
+}
+
+void gv_directory_remove(struct gv_directory *directory, struct gv_address *address)
+{
+	if (--address->inserts)
+		return;
+	if (address->name.id)
+		HASH_DELETE(hh, directory->by_id, address);
+	else
+		directory->unresolved--;
+	directory->addresses[address->index] = NULL;
+	directory->first_free = gv_min(directory->first_free, address->index);
+	free(address);
+}
+
+struct gv_address *gv_directory_get(const struct gv_directory *directory, fi_addr_t addr)
+{
+	struct gv_address *address = gv_directory_at(directory, addr);
+
+	if (!address)
+		gv_warn("address %" PRIu64 " is not in the address vector", addr);
+	return address;
+}
+
+int gv_directory_resolve(struct gv_directory *directory, struct gv_address *address)
+{
+	struct gv_address_contact *contact = address->contact;
+	char text[GV_NAME_TEXT_MAX];
+
+	if (address->name.id)
+		return 0;
+	if (!contact->first_asked)
+		contact->first_asked = gv_now();
+
+	int ret = gv_contact_ask(&contact->name, &address->name);
+
+	if (!ret)
+		ret = add_id(directory, address);
+	if (!ret) {
+		directory->unresolved--;
+		return 0;
+	}
+	address->name = contact->name;
+	if ((ret == -ECONNREFUSED || ret == -ETIMEDOUT) &&
+	    gv_now() - contact->first_asked < (uint64_t)gv_settings.connect_timeout * GV_SECOND)
+		return -EAGAIN;
+	gv_warn("no endpoint answers at %s: %s", gv_name_text(&contact->name, text),
+		strerror(-ret));
+	return ret;
+}
+
+void gv_directory_resolve_for(struct gv_directory *directory, uint64_t id)
+{
+	for (size_t i = 0; directory->unresolved && i < directory->capacity; i++) {
+		struct gv_address *address = directory->addresses[i];
+
+		if (address && !address->name.id && gv_contact_may_be(&address->name, id) &&
+		    !gv_directory_resolve(directory, address) && address->name.id == id)
+			return;
+	}
+}
+
+fi_addr_t gv_directory_find(const struct gv_directory *directory, uint64_t id)
+{
+	const struct gv_address *address = find_id(directory, id);
+
+	return address ? address->index : FI_ADDR_NOTAVAIL;
+}

@@ -1,0 +1,38 @@
+#include "proto/dispatch.h"
+
+#include "proto/op.h"
+#include "proto/recv.h"
+#include "proto/serve.h"
+#include "proto/transfer.h"
+
+static void (*const handlers[GV_PACKET_TYPES])(struct gv_peer *, const struct gv_head *,
+					       struct gv_body) = {
+	[GV_PACKET_MESSAGE] = gv_recv_on_message, [GV_PACKET_WRITE] = gv_serve_write,
+	[GV_PACKET_READ] = gv_serve_read,	  [GV_PACKET_ATOMIC] = gv_serve_atomic,
+	[GV_PACKET_NOTICE] = gv_serve_notice,	  [GV_PACKET_REPLY] = gv_ops_on_reply,
+	[GV_PACKET_FETCH] = gv_source_on_fetch,	  [GV_PACKET_DATA] = gv_sink_on_data,
+	[GV_PACKET_FINISH] = gv_source_on_finish,
+};
+
+static void on_packet(void *peer, const struct gv_head *head, const void *body, size_t len)
+{
+	unsigned type = head->kind >> GV_WIRE_TYPE_SHIFT;
+
+	if (gv_likely(type < GV_PACKET_TYPES))
+		handlers[type](peer, head, (struct gv_body){ body, len });
+	else
+		gv_peer_drop(peer, -EPROTO, "it sent a packet of an unknown type");
+}
+
+static void on_ready(void *peer)
+{
+	gv_peer_schedule(peer);
+}
+
+const struct gv_link_upcalls gv_upcalls = {
+	.accept = gv_peer_accept,
+	.packet = on_packet,
+	.ready = on_ready,
+	.awaited = gv_peer_is_awaited,
+	.lost = gv_peer_lose,
+};

@@ -1,0 +1,142 @@
+#include "proto/engine.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "link/rc/rc.h"
+#include "link/shm/shm.h"
+#include "proto/dispatch.h"
+#include "proto/op.h"
+#include "proto/recv.h"
+#include "proto/transfer.h"
+
+#define CLOSE_PATIENCE (5 * GV_SECOND)
+
+enum { DEFAULT_MIN_MULTI_RECV = 64 };
+
+static void close_link(struct gv_link **link)
+{
+	if (*link)
+		(*link)->ops->close(*link);
+	*link = NULL;
+}
+
+static void close_tables(struct gv_engine *engine)
+{
+	gv_matcher_close(&engine->matchers[0]);
+	gv_matcher_close(&engine->matchers[1]);
+	gv_index_close(&engine->transfers);
+	gv_pool_close(&engine->ops);
+	gv_pool_close(&engine->recvs);
+	free(engine->peer_at);
+}
+
+static void unbind(struct gv_engine *engine)
+{
+	engine->sent = engine->received = NULL;
+	for (int i = 0; i < GV_COUNTED; i++)
+		engine->counters[i] = &engine->uncounted;
+}
+
+int gv_engine_open(struct gv_engine *engine, struct gv_port *port, struct gv_regcache *cache)
+{
+	const struct gv_link_owner owner = { &gv_upcalls, engine, &engine->name };
+	int ret = 0;
+
+	TAILQ_INIT(&engine->scheduled);
+	TAILQ_INIT(&engine->triggered);
+	TAILQ_INIT(&engine->claimed);
+	gv_pool_open(&engine->ops, sizeof(struct gv_op));
+	gv_pool_open(&engine->recvs, sizeof(struct gv_recv));
+	unbind(engine);
+	engine->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	engine->cache = cache;
+
+	if (gv_matcher_open(&engine->matchers[0]) || gv_matcher_open(&engine->matchers[1]) ||
+	    gv_index_open(&engine->transfers))
+		ret = -ENOMEM;
+	if (!ret && gv_settings_allow_link(GV_LINK_SHM))
+		ret = gv_shm_open(&owner, &engine->local);
+	if (!ret && port)
+		ret = gv_rc_open(port, cache, &owner, &engine->nic);
+	if (ret) {
+		close_link(&engine->local);
+		close_tables(engine);
+	}
+	return ret;
+}
+
+void gv_engine_forgo_shm(struct gv_engine *engine)
+{
+	close_link(&engine->local);
+	engine->name.routes &= ~GV_BY_SHM;
+}
+
+static bool owes_anything(const struct gv_engine *engine)
+{
+	for (const struct gv_peer *peer = engine->peers; peer; peer = peer->hh.next)
+		if (gv_peer_is_owed(peer))
+			return true;
+	return false;
+}
+
+static void print_stats(const struct gv_engine *engine, enum gv_link_kind kind)
+{
+	static const struct gv_reg_stats none;
+	const struct gv_traffic *traffic = &engine->by_link[kind].traffic;
+	const struct gv_reg_stats *regs =
+		kind == GV_LINK_SHM ? &none : gv_regcache_stats(engine->cache);
+
+	fprintf(stderr,
+		"gpuverbs: link=%s tx_bytes=%" PRIu64 " rx_bytes=%" PRIu64 " zcopy_bytes=%" PRIu64
+		" staged_bytes=%" PRIu64 " reg_host=%" PRIu64 " reg_dmabuf=%" PRIu64
+		" reg_peermem=%" PRIu64 " reg_hits=%" PRIu64 "\n",
+		gv_link_names[kind], traffic->sent, traffic->received, traffic->zero_copy,
+		traffic->staged, regs->host, regs->dmabuf, regs->peermem, regs->hits);
+}
+
+void gv_engine_close(struct gv_engine *engine)
+{
+	uint64_t deadline = gv_now() + CLOSE_PATIENCE;
+
+	unbind(engine);
+	gv_ops_drop_triggered(engine, NULL);
+	gv_recv_cancel(engine, NULL);
+	while (owes_anything(engine) && gv_now() < deadline) {
+		gv_engine_progress(engine);
+		sched_yield();
+	}
+	for (struct gv_peer *peer = engine->peers; peer; peer = peer->hh.next)
+		gv_peer_detach(peer);
+	close_link(&engine->local);
+	close_link(&engine->nic);
+	while (engine->peers)
+		gv_peer_close(engine->peers);
+	gv_recv_drop_unexpected(engine);
+	close_tables(engine);
+
+	for (int kind = 0; kind < GV_LINK_KINDS; kind++)
+		if (gv_settings.stats && engine->by_link[kind].used)
+			print_stats(engine, kind);
+}
+
+void gv_engine_do_chores(struct gv_engine *engine)
+{
+	gv_ops_fire_triggered(engine);
+	while (!TAILQ_EMPTY(&engine->scheduled))
+		gv_peer_do_chores(TAILQ_FIRST(&engine->scheduled));
+}
+
+static int arm_link(struct gv_link *link)
+{
+	return link ? link->ops->arm(link) : 0;
+}
+
+int gv_engine_arm(struct gv_engine *engine)
+{
+	if (gv_ops_fire_triggered(engine) || !TAILQ_EMPTY(&engine->scheduled))
+		return -EAGAIN;
+	return arm_link(engine->local) || arm_link(engine->nic) ? -EAGAIN : 0;
+}

@@ -1,0 +1,355 @@
+#include "proto/op.h"
+
+#include "proto/transfer.h"
+
+static bool is_rma(const struct gv_op *op)
+{
+	return !(op->flags & FI_SEND);
+}
+
+void gv_op_finish(struct gv_op *op, int err)
+{
+	struct gv_engine *engine = op->peer->engine;
+
+	gv_engine_report(engine, op->context, op->flags, err);
+	gv_op_close(engine, op);
+}
+
+int gv_op_keep_payload(struct gv_op *op)
+{
+	size_t len = op->payload.len;
+	uint64_t staged = 0;
+
+	if (!(op->flags & FI_INJECT) || op->copy || !len)
+		return 0;
+	op->copy = malloc(len);
+	if (!op->copy)
+		return -ENOMEM;
+
+	int ret = gv_buffer_read(&op->payload, 0, op->copy, len,
+				 op->peer ? &op->peer->traffic.staged : &staged);
+
+	gv_buffer_close(&op->payload);
+	gv_buffer_open_plain(&op->payload, op->copy, len);
+	return ret;
+}
+
+/* RMA and atomics have no room in the head for CQ data, so it leads the body. */
+static size_t write_prefix(const struct gv_op *op, char *body)
+{
+	if (!is_rma(op) || !(op->head.kind & GV_WIRE_CQ_DATA))
+		return 0;
+	memcpy(body, &op->cq_data, sizeof(op->cq_data));
+	return sizeof(op->cq_data);
+}
+
+bool gv_op_is_eager(const struct gv_op *op)
+{
+	const struct gv_link *link = op->peer->conn->link;
+	size_t prefix = is_rma(op) && op->head.kind & GV_WIRE_CQ_DATA ? sizeof(op->cq_data) : 0;
+
+	/* An offer moves GPU memory sooner than a copy to the host would. */
+	return op->payload.len + prefix <= link->max_eager &&
+	       (op->payload.plain || op->flags & FI_INJECT || !gv_buffer_gpu(&op->payload));
+}
+
+static unsigned link_flags(const struct gv_op *op)
+{
+	return op->flags & FI_MORE ? GV_MORE : 0;
+}
+
+int gv_op_send(struct gv_op *op)
+{
+	struct gv_peer *peer = op->peer;
+	const struct gv_buffer *payload = &op->payload;
+	char *scratch = peer->engine->scratch;
+	const char *body = scratch;
+	size_t prefix = write_prefix(op, scratch);
+	int ret = 0;
+
+	if (!prefix && payload->count == 1 && !payload->one.gpu)
+		body = payload->one.addr;
+	else
+		ret = gv_buffer_read(payload, 0, scratch + prefix, payload->len,
+				     &peer->traffic.staged);
+	if (!ret)
+		ret = peer->conn->send(peer->conn, &op->head, body, prefix + payload->len,
+				       link_flags(op));
+	if (!ret)
+		peer->traffic.sent += payload->len;
+	return ret;
+}
+
+/* Counts RMA that a later packet could overtake. */
+static void count_moving(struct gv_peer *peer, int change)
+{
+	peer->rma_moving += (unsigned)change;
+	if (peer->engine->ordered)
+		gv_peer_update_clear(peer);
+}
+
+/* A target may answer a long read with an offer. */
+static bool may_get_offer(const struct gv_op *op)
+{
+	return op->result.len > GV_PACKET_MIN;
+}
+
+static int send_read_request(struct gv_op *op)
+{
+	const uint64_t len = op->result.len;
+	struct gv_conn *conn = op->peer->conn;
+
+	return conn->send(conn, &op->head, &len, sizeof(len), link_flags(op));
+}
+
+int gv_op_ask(struct gv_op *op)
+{
+	struct gv_peer *peer = op->peer;
+
+	op->head.kind |= GV_WIRE_ANSWER;
+
+	/* With no payload to imply it, a request says how much it wants. */
+	int ret = op->result.len && !op->payload.len ? send_read_request(op) : gv_op_send(op);
+
+	if (ret)
+		return ret;
+	TAILQ_INSERT_TAIL(&peer->asked, op, next);
+	peer->rma_asked += is_rma(op);
+	if (may_get_offer(op))
+		count_moving(peer, 1);
+	peer->unproven = false;
+	return 0;
+}
+
+int gv_op_offer(struct gv_op *op)
+{
+	struct gv_peer *peer = op->peer;
+	struct gv_head head = op->head;
+	char *body = peer->engine->scratch;
+	size_t prefix = write_prefix(op, body), len;
+	int ret = gv_op_keep_payload(op);
+
+	if (ret)
+		return ret;
+
+	const struct gv_job job = { peer, &op->payload, op->payload.len, &op->done, NULL };
+	struct gv_source *source = gv_source_open(&job, body + prefix, &len);
+
+	if (!source)
+		return -ENOMEM;
+	head.kind |= GV_WIRE_OFFER;
+	ret = peer->conn->send(peer->conn, &head, body, prefix + len, link_flags(op));
+	if (ret)
+		gv_source_withdraw(source);
+	else
+		gv_op_move(op, gv_op_finish_moved);
+	return ret;
+}
+
+void gv_op_move(struct gv_op *op, void (*fn)(struct gv_done *done, int err))
+{
+	struct gv_peer *peer = op->peer;
+
+	op->done.fn = fn;
+	TAILQ_INSERT_TAIL(&peer->moving, op, next);
+	count_moving(peer, is_rma(op));
+}
+
+struct gv_op *gv_op_moved(struct gv_done *done)
+{
+	struct gv_op *op = gv_container_of(done, struct gv_op, done);
+	struct gv_peer *peer = op->peer;
+
+	TAILQ_REMOVE(&peer->moving, op, next);
+	count_moving(peer, -is_rma(op));
+	if (peer->backlog_len)
+		gv_peer_schedule(peer);
+	return op;
+}
+
+void gv_op_finish_moved(struct gv_done *done, int err)
+{
+	gv_op_finish(gv_op_moved(done), err);
+}
+
+static struct gv_op *take_asked(struct gv_peer *peer)
+{
+	struct gv_op *op = TAILQ_FIRST(&peer->asked);
+
+	if (op) {
+		TAILQ_REMOVE(&peer->asked, op, next);
+		peer->rma_asked -= is_rma(op);
+		if (may_get_offer(op))
+			count_moving(peer, -1);
+	}
+	return op;
+}
+
+static void take_result(struct gv_op *op, uint32_t kind, struct gv_body body)
+{
+	struct gv_peer *peer = op->peer;
+	struct gv_offer offer = { .len = body.len };
+
+	if ((kind & GV_WIRE_OFFER && !gv_offer_read(peer, body, &offer)) ||
+	    offer.len != op->result.len) {
+		gv_peer_drop(peer, -EPROTO, "its reply has the wrong length");
+		gv_op_finish(op, -EPROTO);
+	} else if (kind & GV_WIRE_OFFER) {
+		gv_op_move(op, gv_op_finish_moved);
+		gv_sink_start(&(struct gv_job){ peer, &op->result, offer.len, &op->done, NULL },
+			      body);
+	} else {
+		peer->traffic.received += body.len;
+		gv_op_finish(op, gv_buffer_write(&op->result, 0, body.bytes, body.len,
+						 &peer->traffic.staged));
+	}
+}
+
+void gv_ops_on_reply(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
+{
+	for (uint64_t left = head->a; left; left--) {
+		struct gv_op *op = take_asked(peer);
+
+		if (!op) {
+			gv_peer_drop(peer, -EPROTO, "it answered a request that was not made");
+			return;
+		}
+		if (left == 1 && head->b)
+			gv_op_finish(op, gv_wire_error(head->b));
+		else if (!op->result.len)
+			gv_op_finish(op, 0);
+		else if (left == 1)
+			take_result(op, head->kind, body);
+		else
+			take_result(op, 0, (struct gv_body){ 0 });
+	}
+	if (peer->backlog_len)
+		gv_peer_schedule(peer);
+}
+
+/*
+ * Packets are served in order, so an ordered endpoint waits only for RMA that moves by other means.
+ * rma.c keeps such RMA from passing packets.
+ */
+static bool must_wait(const struct gv_op *op)
+{
+	const struct gv_peer *peer = op->peer;
+
+	if (op->flags & FI_FENCE)
+		return !TAILQ_EMPTY(&peer->asked) || !TAILQ_EMPTY(&peer->moving);
+	return peer->engine->ordered && peer->rma_moving;
+}
+
+static void join_backlog(struct gv_op *op, bool first)
+{
+	struct gv_peer *peer = op->peer;
+
+	if (first)
+		TAILQ_INSERT_HEAD(&peer->backlog, op, next);
+	else
+		TAILQ_INSERT_TAIL(&peer->backlog, op, next);
+	peer->backlog_len++;
+	peer->clear = NULL;
+}
+
+static struct gv_op *leave_backlog(struct gv_peer *peer)
+{
+	struct gv_op *op = TAILQ_FIRST(&peer->backlog);
+
+	if (op) {
+		TAILQ_REMOVE(&peer->backlog, op, next);
+		peer->backlog_len--;
+	}
+	return op;
+}
+
+void gv_op_enqueue(struct gv_op *op)
+{
+	join_backlog(op, false);
+	gv_peer_schedule(op->peer);
+}
+
+void gv_op_restart(struct gv_op *op)
+{
+	op->flags &= ~FI_FENCE;
+	join_backlog(op, true);
+	gv_peer_schedule(op->peer);
+}
+
+/*
+ * A caller that awaits no completion has no reason to poll, so what we queued for it might never
+ * leave. It is told to try again instead.
+ */
+static GV_COLD int defer(struct gv_op *op)
+{
+	if (op->peer->backlog_len >= GV_BACKLOG_MAX || !(op->flags & (FI_COMPLETION | FI_FENCE)))
+		return -EAGAIN;
+
+	int ret = gv_op_keep_payload(op);
+
+	if (!ret)
+		join_backlog(op, false);
+	return ret;
+}
+
+int gv_op_post(struct gv_engine *engine, fi_addr_t addr, struct gv_op *op)
+{
+	int ret = gv_peer_reach(engine, addr, &op->peer);
+
+	if (gv_likely(!ret)) {
+		ret = op->peer->clear && !must_wait(op) ? op->start(op) : -EAGAIN;
+		if (gv_unlikely(ret == -EAGAIN))
+			ret = defer(op);
+		if (gv_likely(!ret))
+			return 0;
+	}
+	gv_op_close(engine, op);
+	if (ret == -EAGAIN)
+		gv_engine_progress(engine);
+	return ret;
+}
+
+void gv_ops_resume(struct gv_peer *peer)
+{
+	while (peer->backlog_len && !must_wait(TAILQ_FIRST(&peer->backlog))) {
+		struct gv_op *op = leave_backlog(peer);
+		int ret;
+
+		op->flags &= ~FI_MORE;
+		ret = op->start(op);
+		if (ret == -EAGAIN) {
+			join_backlog(op, true);
+			return;
+		}
+		if (ret)
+			gv_op_finish(op, ret);
+	}
+	gv_peer_update_clear(peer);
+}
+
+void gv_ops_abort(struct gv_peer *peer, int err)
+{
+	struct gv_op *op;
+
+	while ((op = take_asked(peer)))
+		gv_op_finish(op, err);
+	while ((op = TAILQ_FIRST(&peer->moving)))
+		gv_op_finish_moved(&op->done, err);
+	while ((op = leave_backlog(peer)))
+		gv_op_finish(op, err);
+}
+
+static bool any_injected(const struct gv_ops *ops)
+{
+	const struct gv_op *op;
+
+	TAILQ_FOREACH(op, ops, next)
+		if (op->flags & FI_INJECT && !(op->flags & FI_MATCH_COMPLETE))
+			return true;
+	return false;
+}
+
+bool gv_ops_any_injected(const struct gv_peer *peer)
+{
+	return any_injected(&peer->backlog) || any_injected(&peer->moving);
+}

@@ -1,0 +1,83 @@
+/* Receives, and the messages that arrive before theirs. */
+#pragma once
+
+#include "proto/buffer.h"
+#include "proto/peer.h"
+
+struct gv_recv {
+	struct gv_posted posted;
+	void *context;
+	uint64_t flags; /* FI_RECV, FI_MSG or FI_TAGGED, FI_COMPLETION, FI_MULTI_RECV */
+	struct gv_buffer buffer;
+	union {
+		/* Once matched. */
+		struct {
+			struct gv_completion completion;
+			struct gv_engine *engine;
+			struct gv_done done;
+			struct gv_recv
+				*whole; /* the multi-receive buffer that this is a slice of */
+		};
+		/* A multi-receive buffer. */
+		struct {
+			size_t used, minimum;
+			unsigned slices; /* being filled */
+			bool retired;
+			int err;
+		};
+	};
+};
+
+static inline struct gv_matcher *gv_recv_matcher(struct gv_engine *engine, uint64_t flags)
+{
+	return flags & FI_TAGGED ? &engine->matchers[1] : &engine->matchers[0];
+}
+
+/* A receive for the caller to give a buffer and post; or NULL. */
+static GV_INLINE struct gv_recv *gv_recv_open(struct gv_engine *engine,
+					      const struct gv_pattern *pattern, void *context,
+					      uint64_t flags)
+{
+	struct gv_recv *recv = gv_pool_get(&engine->recvs);
+
+	if (recv) {
+		recv->posted.pattern = *pattern;
+		recv->context = context;
+		recv->flags = flags;
+	}
+	return recv;
+}
+
+static inline void gv_recv_close(struct gv_engine *engine, struct gv_recv *recv)
+{
+	gv_buffer_close(&recv->buffer);
+	gv_pool_put(&engine->recvs, recv);
+}
+
+void gv_recv_post_with_care(struct gv_engine *engine, struct gv_recv *recv);
+
+static GV_INLINE void gv_recv_post(struct gv_engine *engine, struct gv_recv *recv, uint64_t flags)
+{
+	struct gv_matcher *matcher = gv_recv_matcher(engine, flags);
+
+	if (gv_likely(TAILQ_EMPTY(&matcher->arrivals) && !engine->dead_peers &&
+		      !(flags & FI_MULTI_RECV)))
+		gv_matcher_post(matcher, &recv->posted);
+	else
+		gv_recv_post_with_care(engine, recv);
+}
+
+/* FI_PEEK, alone or with FI_CLAIM or FI_DISCARD. The answer is a completion. */
+void gv_recv_peek(struct gv_engine *engine, const struct gv_pattern *pattern, void *context,
+		  uint64_t flags);
+
+/* Gives a receive the message that a peek with its context claimed, or with FI_DISCARD drops it. */
+int gv_recv_claim(struct gv_engine *engine, struct gv_recv *recv);
+
+/* Cancels one posted receive with this context, and says if there was one. NULL cancels all. */
+bool gv_recv_cancel(struct gv_engine *engine, const void *context);
+
+void gv_recv_on_message(struct gv_peer *peer, const struct gv_head *head, struct gv_body body);
+void gv_recv_lose_peer(struct gv_peer *peer);
+bool gv_recv_may_await_a_peer(const struct gv_engine *engine);
+void gv_recv_drop_unexpected(struct gv_engine *engine);

@@ -1,0 +1,37 @@
+#include "proto/send.h"
+
+/* The packet has left. It is transmitted once the link says so. */
+static int await_transmission(struct gv_op *op)
+{
+	struct gv_conn *conn = op->peer->conn;
+	int ret = conn->link->ops->flush(conn, &op->done);
+
+	if (!ret)
+		gv_op_move(op, gv_op_finish_moved);
+	return ret;
+}
+
+int gv_send_start(struct gv_op *op)
+{
+	if (op->flags & FI_MATCH_COMPLETE || !gv_op_is_eager(op))
+		return gv_op_offer(op);
+	if (op->flags & FI_DELIVERY_COMPLETE)
+		return gv_op_ask(op);
+
+	int ret = gv_op_send(op);
+
+	if (ret)
+		return ret;
+	op->peer->unproven = true;
+	if (!(op->flags & FI_TRANSMIT_COMPLETE) || !op->peer->conn->link->ops->flush) {
+		gv_op_finish(op, 0);
+		return 0;
+	}
+	op->start = await_transmission;
+	op->flags &= ~FI_INJECT;
+	ret = await_transmission(op);
+	if (ret != -EAGAIN)
+		return ret;
+	gv_op_restart(op);
+	return 0;
+}

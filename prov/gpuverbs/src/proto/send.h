@@ -1,0 +1,37 @@
+/* Sending a message: in its own packet when it is short, else as an offer. */
+#pragma once
+
+#include "proto/op.h"
+
+/* With any of these, a send cannot finish within its call. */
+#define GV_SEND_SLOW_FLAGS \
+	(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER)
+
+static inline struct gv_head gv_send_head(uint64_t flags, uint64_t tag, uint64_t cq_data)
+{
+	return (struct gv_head){ gv_wire_kind(GV_PACKET_MESSAGE, flags & GV_WIRE_COMPLETION_FLAGS),
+				 tag, cq_data };
+}
+
+/*
+ * The common case, which needs no operation: host memory, GV_INJECT_MAX at most, none of
+ * GV_SEND_SLOW_FLAGS. False if nothing was sent, and the caller must post an operation.
+ */
+static GV_INLINE bool gv_send_now(struct gv_engine *engine, fi_addr_t addr,
+				  const struct gv_head *head, const void *payload, size_t len,
+				  void *context, uint64_t flags)
+{
+	struct gv_peer *peer = gv_peer_known(engine, addr);
+
+	if (gv_unlikely(!peer || !peer->clear))
+		return false;
+	if (gv_unlikely(peer->clear->send(peer->clear, head, payload, len,
+					  flags & FI_MORE ? GV_MORE : 0)))
+		return false;
+	peer->traffic.sent += len;
+	peer->unproven = true;
+	gv_engine_report(engine, context, flags | FI_SEND, 0);
+	return true;
+}
+
+int gv_send_start(struct gv_op *op);

@@ -1,0 +1,240 @@
+#include "proto/serve.h"
+
+#include "proto/atomic.h"
+#include "proto/control.h"
+#include "proto/transfer.h"
+
+/* What the target reports of an access, once it has been made. */
+struct access {
+	uint64_t flags; /* FI_RMA or FI_ATOMIC; FI_REMOTE_READ, _WRITE and _CQ_DATA */
+	uint64_t len, cq_data;
+};
+
+/* An access that outlasts its packet. */
+struct long_access {
+	struct access access;
+	struct gv_peer *peer;
+	uint64_t key;
+	struct gv_buffer buffer;
+	struct gv_done done;
+};
+
+static void report(struct gv_peer *peer, const struct gv_window *window,
+		   const struct access *access)
+{
+	struct gv_engine *engine = peer->engine;
+	bool wrote = access->flags & FI_REMOTE_WRITE;
+
+	engine->counters[wrote ? GV_COUNT_REMOTE_WRITE : GV_COUNT_REMOTE_READ]->successes++;
+	if (wrote && window && window->counter)
+		window->counter->successes++;
+	if (access->flags & FI_REMOTE_CQ_DATA && engine->received)
+		*gv_completions_add(engine->received) = (struct gv_completion){
+			.entry = { .flags = access->flags,
+				   .len = access->len,
+				   .data = access->cq_data },
+			.source = peer->addr,
+		};
+}
+
+static void finish_long_access(struct gv_done *done, int err)
+{
+	struct long_access *self = gv_container_of(done, struct long_access, done);
+	struct gv_peer *peer = self->peer;
+
+	if (!err && !self->buffer.one.region->closed)
+		report(peer, gv_window_find(peer->engine->windows, self->key), &self->access);
+	gv_buffer_close(&self->buffer);
+	free(self);
+}
+
+/* Describes the transfer of an admitted span. False without memory. */
+static bool open_long_access(struct gv_peer *peer, uint64_t key, const struct access *access,
+			     const struct gv_span *span, struct gv_job *job)
+{
+	struct long_access *self = malloc(sizeof(*self));
+
+	if (!self)
+		return false;
+	*self = (struct long_access){ *access, peer, key, .done = { finish_long_access } };
+	gv_buffer_open_span(&self->buffer, span);
+	*job = (struct gv_job){ peer, &self->buffer, span->len, &self->done, span->region };
+	return true;
+}
+
+static bool take_cq_data(struct gv_peer *peer, const struct gv_head *head, struct gv_body *body,
+			 struct access *access)
+{
+	if (gv_likely(!(head->kind & GV_WIRE_CQ_DATA)))
+		return true;
+	access->flags |= FI_REMOTE_CQ_DATA;
+	if (gv_body_take(body, &access->cq_data, sizeof(access->cq_data)))
+		return true;
+	gv_peer_drop(peer, -EPROTO, "its request lacks the CQ data that it announced");
+	return false;
+}
+
+static struct gv_window *admit(const struct gv_peer *peer, const struct gv_head *head, uint64_t len,
+			       unsigned rights, struct gv_span *span)
+{
+	return gv_window_admit(peer->engine->windows, head->a, head->b, len, rights, span);
+}
+
+static void answer(struct gv_peer *peer, int err)
+{
+	if (gv_unlikely(err))
+		gv_control_reply(peer, err, 0, NULL, 0);
+	else
+		gv_control_acknowledge(peer);
+}
+
+static GV_NOINLINE void serve_offered_write(struct gv_peer *peer, const struct gv_head *head,
+					    struct gv_body body, struct access *access)
+{
+	struct gv_offer offer;
+	struct gv_span span;
+	struct gv_job job;
+
+	if (!gv_offer_read(peer, body, &offer))
+		return;
+	access->len = offer.len;
+	if (!admit(peer, head, offer.len, GV_REMOTE_WRITE, &span))
+		gv_offer_decline(peer, &offer, -EACCES);
+	else if (!open_long_access(peer, head->a, access, &span, &job))
+		gv_offer_decline(peer, &offer, -ENOMEM);
+	else
+		gv_sink_start(&job, body);
+}
+
+void gv_serve_write(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
+{
+	struct access access = { .flags = FI_RMA | FI_REMOTE_WRITE };
+	struct gv_span span;
+
+	if (!take_cq_data(peer, head, &body, &access))
+		return;
+	if (head->kind & GV_WIRE_OFFER) {
+		serve_offered_write(peer, head, body, &access);
+		return;
+	}
+
+	const struct gv_window *window = admit(peer, head, body.len, GV_REMOTE_WRITE, &span);
+	int err = window ? gv_span_write(&span, body.bytes, &peer->traffic.staged) : -EACCES;
+
+	if (!err) {
+		access.len = body.len;
+		peer->traffic.received += body.len;
+		report(peer, window, &access);
+	}
+	answer(peer, err);
+}
+
+static int offer_result(struct gv_peer *peer, uint64_t key, const struct access *access,
+			const struct gv_span *span)
+{
+	struct gv_job job;
+	size_t len;
+
+	if (!open_long_access(peer, key, access, span, &job))
+		return -ENOMEM;
+	if (!gv_source_open(&job, peer->engine->scratch, &len)) {
+		job.done->fn(job.done, -ENOMEM);
+		return -ENOMEM;
+	}
+	gv_control_reply(peer, 0, GV_WIRE_OFFER, peer->engine->scratch, len);
+	return 0;
+}
+
+static int send_result(struct gv_peer *peer, const struct access *access,
+		       const struct gv_span *span)
+{
+	char *bytes = span->gpu ? peer->engine->scratch : span->addr;
+	int err = span->gpu ? gv_span_read(bytes, span, &peer->traffic.staged) : 0;
+
+	if (err)
+		return err;
+	peer->traffic.sent += span->len;
+	report(peer, NULL, access);
+	gv_control_reply(peer, 0, 0, bytes, span->len);
+	return 0;
+}
+
+void gv_serve_read(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
+{
+	struct access access = { .flags = FI_RMA | FI_REMOTE_READ };
+	struct gv_span span;
+	int err;
+
+	/* An empty read has an empty body. */
+	gv_body_take(&body, &access.len, sizeof(access.len));
+	if (!admit(peer, head, access.len, GV_REMOTE_READ, &span))
+		err = -EACCES;
+	else if (span.len > (span.gpu ? GV_PACKET_MIN : peer->conn->link->max_eager))
+		err = offer_result(peer, head->a, &access, &span);
+	else
+		err = send_result(peer, &access, &span);
+	if (err)
+		answer(peer, err);
+}
+
+/* Finds the operands in a request's body. False if it is malformed. */
+static bool read_atomic(const struct gv_head *head, struct gv_body body, struct gv_atomic *atomic)
+{
+	uint64_t len = body.len;
+
+	atomic->op = head->kind >> GV_WIRE_OP_SHIFT & GV_WIRE_ATOMIC_MASK;
+	atomic->datatype = head->kind >> GV_WIRE_DATATYPE_SHIFT & GV_WIRE_ATOMIC_MASK;
+	if (atomic->op == FI_ATOMIC_READ) {
+		len = 0;
+		gv_body_take(&body, &len, sizeof(len));
+	} else if (gv_atomic_compares(atomic->op)) {
+		len /= 2;
+		atomic->comparands = body.bytes + len;
+	}
+	atomic->operands = body.bytes;
+	atomic->len = len;
+
+	size_t size = gv_atomic_size(atomic->datatype, atomic->op);
+
+	return size && len <= GV_ATOMIC_MAX && len % size == 0;
+}
+
+void gv_serve_atomic(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
+{
+	struct access access = { .flags = FI_ATOMIC };
+	struct gv_atomic atomic = { 0 };
+	char *before = peer->engine->scratch;
+	struct gv_span span;
+
+	if (!take_cq_data(peer, head, &body, &access))
+		return;
+	if (!read_atomic(head, body, &atomic)) {
+		gv_peer_drop(peer, -EPROTO, "it sent a malformed atomic");
+		return;
+	}
+
+	bool fetches = head->kind & GV_WIRE_FETCHING, modifies = atomic.op != FI_ATOMIC_READ;
+	const struct gv_window *window =
+		admit(peer, head, atomic.len, modifies ? GV_REMOTE_WRITE : GV_REMOTE_READ, &span);
+	int err = window ? gv_atomic_apply(&atomic, &span, before, &peer->traffic.staged) : -EACCES;
+
+	if (!err) {
+		access.flags |= modifies ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+		access.len = atomic.len;
+		peer->traffic.received += modifies ? body.len : 0;
+		peer->traffic.sent += fetches ? atomic.len : 0;
+		report(peer, window, &access);
+	}
+	if (fetches)
+		gv_control_reply(peer, err, 0, before, atomic.len);
+	else
+		answer(peer, err);
+}
+
+void gv_serve_notice(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
+{
+	const struct access access = { FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, head->a,
+				       head->b };
+
+	report(peer, NULL, &access);
+}

@@ -1,0 +1,86 @@
+/* The packets that endpoints exchange over any link. docs/protocol.md is the specification. */
+#pragma once
+
+#include <errno.h>
+
+#include <rdma/fabric.h>
+
+#include "link/link.h"
+
+enum gv_packet_type {
+	GV_PACKET_MESSAGE, /* a: tag; b: CQ data; body: payload, or an offer */
+	GV_PACKET_WRITE,   /* a: key; b: address; body: [CQ data] payload, or an offer */
+	GV_PACKET_READ,	   /* a: key; b: address; body: length */
+	GV_PACKET_ATOMIC,  /* a: key; b: address; body: [CQ data] operands [comparands] */
+	GV_PACKET_NOTICE,  /* a: length; b: CQ data, of a write that the NIC has made */
+	GV_PACKET_REPLY,   /* a: requests answered; b and body: the last one's errno and result */
+	GV_PACKET_FETCH,   /* a: source; b: sink; body: length. Asks for an offer in packets */
+	GV_PACKET_DATA,	   /* a: sink; b: errno; body: the next bytes */
+	GV_PACKET_FINISH,  /* a: source; b: errno */
+	GV_PACKET_TYPES
+};
+
+/* The fields of gv_head.kind. The flags that reach a completion sit where libfabric has them. */
+enum {
+	GV_WIRE_ANSWER = 1 << 0, /* a request: a reply must cover it */
+	GV_WIRE_UNTAGGED = FI_MSG,
+	GV_WIRE_OFFER = 1 << 2,
+	GV_WIRE_TAGGED = FI_TAGGED,
+	GV_WIRE_FETCHING = 1 << 4,
+	GV_WIRE_CQ_DATA = FI_REMOTE_CQ_DATA,
+	GV_WIRE_COMPLETION_FLAGS = GV_WIRE_UNTAGGED | GV_WIRE_TAGGED | GV_WIRE_CQ_DATA,
+
+	GV_WIRE_OP_SHIFT = 5,
+	GV_WIRE_DATATYPE_SHIFT = 10,
+	GV_WIRE_ATOMIC_MASK = 31,
+	GV_WIRE_TYPE_SHIFT = 24,
+};
+
+/* How many pieces a buffer may have. */
+enum { GV_IOV_MAX = 8 };
+
+/* Bytes that wait at their source. With no pieces, they can only be fetched in packets. */
+struct gv_offer {
+	uint64_t source;
+	uint64_t len;
+} GV_PACKED;
+
+/* Each follows the last one's key. */
+struct gv_offer_piece {
+	uint64_t addr;
+	uint64_t len;
+	uint8_t key_len;
+} GV_PACKED;
+
+enum {
+	GV_OFFER_MAX =
+		sizeof(struct gv_offer) + GV_IOV_MAX * (sizeof(struct gv_offer_piece) + GV_KEY_MAX)
+};
+
+static inline uint32_t gv_wire_kind(enum gv_packet_type type, uint32_t flags)
+{
+	return (uint32_t)type << GV_WIRE_TYPE_SHIFT | flags;
+}
+
+/* A peer's errno as our -errno. */
+static inline int gv_wire_error(uint64_t number)
+{
+	return number < 4096 ? -(int)number : -EPROTO;
+}
+
+/* The unread part of a packet's body. */
+struct gv_body {
+	const char *bytes;
+	size_t len;
+};
+
+/* Copies the next field out; false if the body is too short. */
+static inline bool gv_body_take(struct gv_body *body, void *field, size_t len)
+{
+	if (body->len < len)
+		return false;
+	__builtin_memcpy(field, body->bytes, len);
+	body->bytes += len;
+	body->len -= len;
+	return true;
+}
