@@ -113,8 +113,7 @@ struct gv_link {
 	const struct gv_link_ops *ops;
 	enum gv_link_kind kind;
 	int wait_fd;
-	size_t max_packet; /* the longest body */
-	size_t max_eager;  /* past this, a read beats copying through packets */
+	size_t max_packet; /* the longest body: past it, a read beats copying */
 };
 
 /* What an endpoint gives each link that it opens. */

@@ -49,7 +49,7 @@ bool gv_op_is_eager(const struct gv_op *op)
 	size_t prefix = is_rma(op) && op->head.kind & GV_WIRE_CQ_DATA ? sizeof(op->cq_data) : 0;
 
 	/* An offer moves GPU memory sooner than a copy to the host would. */
-	return op->payload.len + prefix <= link->max_eager &&
+	return op->payload.len + prefix <= link->max_packet &&
 	       (op->payload.plain || op->flags & FI_INJECT || !gv_buffer_gpu(&op->payload));
 }
 

@@ -169,7 +169,7 @@ void gv_serve_read(struct gv_peer *peer, const struct gv_head *head, struct gv_b
 	gv_body_take(&body, &access.len, sizeof(access.len));
 	if (!admit(peer, head, access.len, GV_REMOTE_READ, &span))
 		err = -EACCES;
-	else if (span.len > (span.gpu ? GV_PACKET_MIN : peer->conn->link->max_eager))
+	else if (span.len > (span.gpu ? GV_PACKET_MIN : peer->conn->link->max_packet))
 		err = offer_result(peer, head->a, &access, &span);
 	else
 		err = send_result(peer, &access, &span);

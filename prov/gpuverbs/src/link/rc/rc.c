@@ -12,7 +12,6 @@
 /* In full these pin 3.7 MiB. */
 enum {
 	MAX_PACKET = 8192,
-	MAX_EAGER = 2 * MAX_PACKET,
 	RECEIVE_BUFFERS = 256,
 	SEND_BUFFERS = 128,
 	SEND_ENTRIES = 8192,
@@ -78,7 +77,6 @@ static void init(struct gv_rc *rc, const struct gv_backend *backend)
 		.ops = backend->ops,
 		.kind = backend->kind,
 		.max_packet = rc->port->by_cm ? GV_PACKET_MIN : MAX_PACKET,
-		.max_eager = MAX_EAGER,
 	};
 	gv_pool_open(&rc->ops, sizeof(struct gv_op));
 	gv_queue_init(&rc->loopback, rc, NULL);
