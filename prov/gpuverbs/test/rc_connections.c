@@ -296,7 +296,7 @@ TEST(peers_that_come_and_go_leave_nothing)
 			descriptors = count_descriptors();
 	}
 	CHECK(count_descriptors() <= descriptors);
-	CHECK(rc->budget == rc->send_entries && !rc->queues && !rc->broker.parties);
+	CHECK(rc->budget == rc->send_entries && !rc->queues.count && !rc->broker.parties);
 }
 
 static long pinned_kib(void)

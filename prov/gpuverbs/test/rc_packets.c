@@ -39,7 +39,7 @@ TEST(packets_flood_both_ways_with_every_credit_spent)
 	struct peer *ab = node_join(a, b), *ba = b->peers;
 
 	while (ab->sent < 1000) {
-		while (try_send(ab, 8, 0) | try_send(ba, 8, 0))
+		while (try_send(ab, 8, 0) || try_send(ba, 8, 0))
 			;
 		POLL_UNTIL(!ab->blocked && !ba->blocked);
 	}

@@ -40,6 +40,7 @@ void gv_broker_post_news(struct gv_broker *broker, struct gv_party *party)
 	send_mail(broker, GV_MAIL_NEWS);
 }
 
+// NOLINTBEGIN(readability-function-size): the insides of uthash
 struct gv_party *gv_broker_find(struct gv_broker *broker, uint64_t id)
 {
 	struct gv_party *party;
@@ -63,6 +64,7 @@ static struct gv_party *add_party(struct gv_broker *broker, const struct gv_name
 	party->listed = true;
 	return party;
 }
+// NOLINTEND(readability-function-size)
 
 static void unlist(struct gv_broker *broker, struct gv_party *party)
 {
@@ -170,20 +172,22 @@ void gv_broker_confirm(struct gv_broker *broker, struct gv_pair *pair)
 
 void gv_broker_fail(struct gv_broker *broker, struct gv_party *party, int err)
 {
+	struct gv_pair *packets = party->pairs[GV_PACKETS];
+
 	if (party->err)
 		return;
 	party->err = err;
 	for (int role = 0; role < GV_ROLES; role++)
 		if (party->pairs[role])
 			gv_broker_stop_calling(party->pairs[role]);
-	if (party->known) {
+	if (party->known || !packets) {
 		gv_broker_post_news(broker, party);
 		return;
 	}
 	/* Its QP may have taken packets, and then gv_broker_vouch() brings it back. */
 	unlist(broker, party);
 	gv_broker_retire(broker, party->pairs[GV_INBOUND]);
-	leave_for_sweep(broker, party->pairs[GV_PACKETS]);
+	leave_for_sweep(broker, packets);
 }
 
 static void complain(const struct gv_broker *broker, const struct gv_party *party,

@@ -30,9 +30,12 @@ struct gv_queue *gv_queue_find(struct gv_rc *rc, uint32_t qpn)
 {
 	struct gv_queue *queue = rc->recent[qpn % GV_RECENT_QUEUES];
 
-	if (queue->qpn != qpn)
-		HASH_FIND(hh, rc->queues, &qpn, sizeof(qpn), queue);
-	return queue;
+	if (queue->qpn == qpn)
+		return queue;
+
+	struct gv_index_link *link = gv_index_find(&rc->queues, qpn);
+
+	return link ? gv_container_of(link, struct gv_queue, by_qpn) : NULL;
 }
 
 int gv_queue_attach(struct gv_queue *queue, struct gv_pair *pair)
@@ -40,9 +43,7 @@ int gv_queue_attach(struct gv_queue *queue, struct gv_pair *pair)
 	struct gv_rc *rc = queue->rc;
 
 	queue->qpn = pair->qp->qp_num;
-	HASH_ADD(hh, rc->queues, qpn, sizeof(queue->qpn), queue);
-	if (!gv_hash_added(queue))
-		return -ENOMEM;
+	gv_index_add(&rc->queues, &queue->by_qpn, queue->qpn);
 	queue->pair = pair;
 	queue->max_inline = gv_min(pair->cap.max_inline_data, GV_INLINE_MAX);
 
@@ -162,11 +163,16 @@ void gv_queue_ring(struct gv_queue *queue, unsigned flags)
 
 void gv_queue_feed_starved(struct gv_rc *rc)
 {
+	struct gv_rc_conn *conn;
+
 	if (gv_likely(!rc->starved))
 		return;
 	rc->starved = false;
-	for (struct gv_queue *queue = rc->queues; queue; queue = queue->hh.next)
-		gv_queue_schedule(queue);
+	gv_queue_schedule(&rc->loopback);
+	LIST_FOREACH(conn, &rc->conns, all) {
+		gv_queue_schedule(&conn->packets);
+		gv_queue_schedule(&conn->lane);
+	}
 }
 
 static void advance_tail(struct gv_queue *queue, uint16_t end)
@@ -242,7 +248,7 @@ void gv_queue_detach(struct gv_queue *queue)
 	/* Some drivers discard a QP's completions when it is destroyed, and others leave them. */
 	gv_pair_stop(pair);
 	drain(rc);
-	HASH_DEL(rc->queues, queue);
+	gv_index_remove(&rc->queues, &queue->by_qpn);
 	if (rc->recent[queue->qpn % GV_RECENT_QUEUES] == queue)
 		rc->recent[queue->qpn % GV_RECENT_QUEUES] = &rc->nobody;
 	queue->pair = NULL;

@@ -90,6 +90,8 @@ static int start(struct gv_rc *rc, unsigned thrift)
 	int ret = open_wait_fd(rc);
 
 	if (!ret)
+		ret = gv_index_open(&rc->queues);
+	if (!ret)
 		ret = gv_route_find(&rc->broker.route, rc->port);
 	if (!ret)
 		ret = open_receiving(rc, thrift);
@@ -122,6 +124,7 @@ void gv_rc_free(struct gv_rc *rc)
 		close(rc->wake_fd);
 	if (rc->base.wait_fd >= 0)
 		close(rc->base.wait_fd);
+	gv_index_close(&rc->queues);
 	gv_pool_close(&rc->ops);
 	free(rc);
 }

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "base/hash.h"
+#include "base/index.h"
 #include "base/pool.h"
 #include "link/rc/backend.h"
 #include "link/rc/broker.h"
@@ -86,7 +86,7 @@ struct gv_queue {
 	uint64_t batch;
 	struct gv_spot batch_spot; /* what proves a batch in a GPU */
 	uint16_t proved_at, seen_head;
-	UT_hash_handle hh;
+	struct gv_index_link by_qpn;
 };
 
 struct gv_rc_conn {
@@ -145,7 +145,7 @@ struct gv_rc {
 	struct gv_queue loopback;
 	struct gv_queue nobody;			   /* matches no QP */
 	struct gv_queue *recent[GV_RECENT_QUEUES]; /* packet queues by QP number, or `nobody` */
-	struct gv_queue *queues;		   /* all that have a QP */
+	struct gv_index queues;			   /* all that have a QP */
 	struct gv_broker broker;
 };
 

@@ -289,14 +289,7 @@ static int open_loopback(struct gv_rc *rc)
 
 	int ret = gv_pair_open_loopback(&rc->broker, &pair);
 
-	if (ret)
-		return ret;
-	ret = gv_queue_attach(&rc->loopback, pair);
-	if (ret && !rc->loopback.pair) {
-		gv_broker_release(&rc->broker, pair);
-		gv_pair_free(pair);
-	}
-	return ret;
+	return ret ? ret : gv_queue_attach(&rc->loopback, pair);
 }
 
 /* The completion of a read can overtake its bytes on their way to a GPU. Reading them
