@@ -118,6 +118,7 @@ TEST(refusal_harms_nothing_else)
 		{ open.bytes, 8, open.reg.rkey ^ 0x10000, false },
 		{ open.bytes, 8, open.reg.rkey ^ 0x10000, true },
 		{ open.bytes + LONG - 7, 8, open.reg.rkey, false },
+		{ open.bytes + LONG - 99999, 100000, open.reg.rkey, false },
 		{ open.bytes + 1, LONG, open.reg.rkey, false },
 		{ open.bytes + 1, LONG, open.reg.rkey, true },
 		{ read_only.bytes, 8, read_only.reg.rkey, false },

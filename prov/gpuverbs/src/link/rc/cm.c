@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "link/contact.h"
 #include "link/rc/broker.h"
 
 enum { BACKLOG = 1024, RESOLVE_MS = 5000 };
@@ -18,40 +19,30 @@ struct line {
 	struct gv_block greeting;
 };
 
-union address {
-	struct sockaddr any;
-	struct sockaddr_in v4;
-	struct sockaddr_in6 v6;
-};
-
-static union address address_of(const uint8_t gid[static 16], uint16_t port)
+static union gv_sockaddr address_of(const uint8_t gid[static 16], uint16_t port)
 {
-	union address address = { .v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) } };
+	struct gv_name contact = { .lid = port };
+	union gv_sockaddr address;
 
-	memcpy(&address.v6.sin6_addr, gid, sizeof(address.v6.sin6_addr));
-	if (IN6_IS_ADDR_V4MAPPED(&address.v6.sin6_addr)) {
-		address.v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
-		memcpy(&address.v4.sin_addr, gid + 12, sizeof(address.v4.sin_addr));
-	}
+	memcpy(contact.gid, gid, sizeof(contact.gid));
+	gv_contact_to_sockaddr(&contact, &address);
 	return address;
 }
 
 /* False for an address that no peer could use without a scope. */
-static bool gid_of(const union address *address, union ibv_gid *gid)
+static bool gid_of(const struct sockaddr *address, union ibv_gid *gid)
 {
-	if (address->any.sa_family == AF_INET6) {
-		memcpy(gid->raw, &address->v6.sin6_addr, sizeof(gid->raw));
-		return !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
-	}
-	*gid = (union ibv_gid){ .raw = { [10] = 0xff, 0xff } };
-	memcpy(gid->raw + 12, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
-	return true;
+	struct gv_name contact;
+
+	gv_contact_from_sockaddr(&contact, address);
+	memcpy(gid->raw, contact.gid, sizeof(gid->raw));
+	return !IN6_IS_ADDR_LINKLOCAL((struct in6_addr *)gid->raw);
 }
 
 static bool leads_to(struct rdma_event_channel *channel, const union ibv_gid *gid,
 		     const struct gv_port *port)
 {
-	union address address = address_of(gid->raw, 0);
+	union gv_sockaddr address = address_of(gid->raw, 0);
 	struct rdma_cm_id *id;
 
 	if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP))
@@ -70,8 +61,7 @@ static bool find_address(struct rdma_event_channel *channel, const struct ifaddr
 {
 	for (; all; all = all->ifa_next)
 		if (all->ifa_addr && all->ifa_addr->sa_family == family &&
-		    gid_of((const union address *)all->ifa_addr, gid) &&
-		    leads_to(channel, gid, port))
+		    gid_of(all->ifa_addr, gid) && leads_to(channel, gid, port))
 			return true;
 	return false;
 }
@@ -148,8 +138,8 @@ static void cm_hang_up(struct gv_pair *pair)
 static int dial(struct gv_broker *broker, struct gv_pair *pair)
 {
 	const struct gv_name *name = &pair->party->name;
-	union address from = address_of(broker->route.gid.raw, 0);
-	union address to = address_of(name->gid, name->qpn);
+	union gv_sockaddr from = address_of(broker->route.gid.raw, 0);
+	union gv_sockaddr to = address_of(name->gid, name->qpn);
 	uint8_t traffic_class = gv_settings.traffic_class;
 	struct line *line = broker->line;
 
@@ -410,7 +400,7 @@ static void on_event(struct gv_watch *watch)
 static int cm_open(struct gv_broker *broker, struct gv_name *name)
 {
 	const struct gv_port *port = broker->route.port;
-	union address address = address_of(broker->route.gid.raw, 0);
+	union gv_sockaddr address = address_of(broker->route.gid.raw, 0);
 	struct line *line = broker->line = calloc(1, sizeof(*line));
 	uint32_t greeting = gv_stamp(GV_STAMP_CREDIT, 0);
 	int ret = line ? gv_block_open(&line->greeting, port, sizeof(greeting), 0) : -ENOMEM;

@@ -182,15 +182,13 @@ static bool post_check(struct gv_queue *queue, struct gv_op *whole)
 /* Splits a chunk off the front, so that the operation itself is its last chunk. */
 static bool post_chunk(struct gv_queue *queue, struct gv_op *whole)
 {
-	if (whole->kind == GV_OP_WRITE && !whole->checked && !post_check(queue, whole))
-		return false;
-
 	struct gv_spot first = { whole->remote, whole->rkey };
 	struct gv_op *op = new_helper(queue, whole->kind, first, whole);
 
 	if (!op)
 		return false;
 	op->len = CHUNK;
+	op->checked = true;
 	op->addr = whole->addr;
 	op->reg = whole->reg;
 	op->batch = whole->batch;
@@ -206,8 +204,9 @@ static bool must_wait(struct gv_queue *queue, struct gv_op *op)
 {
 	struct gv_op *ahead = STAILQ_FIRST(&queue->posted);
 
-	if (is_single_file(queue) &&
-	    (ahead ? whole_of(ahead) != op : !STAILQ_EMPTY(&queue->unproven)))
+	/* On iWARP a write would also pass the read that checks it. */
+	if (is_single_file(queue) && (ahead ? whole_of(ahead) != op || ahead->kind == GV_OP_CHECK
+					    : !STAILQ_EMPTY(&queue->unproven)))
 		return true;
 	if (is_bulk(op) && queue->bulk >= MAX_BULK)
 		return true;
@@ -230,25 +229,34 @@ static void advance(struct gv_queue *queue, struct gv_op_list *to)
 	STAILQ_INSERT_TAIL(to, op, next);
 }
 
+/* iWARP checks a write segment by segment, where InfiniBand checks each chunk whole. */
+static bool needs_check(const struct gv_queue *queue, const struct gv_op *op)
+{
+	return op->kind == GV_OP_WRITE && !op->checked &&
+	       (op->len > CHUNK || is_single_file(queue));
+}
+
+static bool post_next_part(struct gv_queue *queue, struct gv_op *op)
+{
+	if (needs_check(queue, op))
+		return post_check(queue, op);
+	if (is_bulk(op) && op->len > CHUNK)
+		return post_chunk(queue, op);
+	if (!post_op(queue, op))
+		return false;
+	advance(queue, &queue->posted);
+	if (batch_is_full(queue, op))
+		prove(queue);
+	return true;
+}
+
 static void pump(struct gv_queue *queue)
 {
 	for (struct gv_op *op; queue->open && (op = STAILQ_FIRST(&queue->waiting));) {
-		if (gv_unlikely(queue->rc->closing) && is_bulk(op)) {
+		if (gv_unlikely(queue->rc->closing) && is_bulk(op))
 			advance(queue, &queue->refused); /* only what was copied is owed */
-			continue;
-		}
-		if (must_wait(queue, op))
+		else if (must_wait(queue, op) || !post_next_part(queue, op))
 			return;
-		if (is_bulk(op) && op->len > CHUNK) {
-			if (!post_chunk(queue, op))
-				return;
-			continue;
-		}
-		if (!post_op(queue, op))
-			return;
-		advance(queue, &queue->posted);
-		if (batch_is_full(queue, op))
-			prove(queue);
 	}
 }
 
