@@ -10,4 +10,5 @@ export GV_TEST_LINKS=verbs,verbs
 check_unless "$(why_no_bed rxe)" "rxe: one device, two devices, and two through rdma_cm" \
 	on_bed rxe bash -c '"$0" transfers && export GV_TEST_TWO_PORTS=1 && "$0" &&
 		FI_GPUVERBS_RDMA_CM=1 "$0"' "$program"
+check_unless "$(why_no_bed siw)" "siw: two devices" on_bed siw env GV_TEST_TWO_PORTS=1 "$program"
 finish
