@@ -24,8 +24,9 @@ TEST(sends_outlive_their_sender, 2)
 		send_one(ep, RECEIVER, COUNT, 200);
 		inject_and_exit(ep, COUNT);
 	}
-	barrier(); /* until the sender is gone */
+	/* A send from GPU memory completes only once it has been received. */
 	recv_one(ep, SENDER, COUNT, 200);
+	barrier(); /* until the sender is gone */
 	for (uint64_t tag = 0; tag < COUNT; tag++)
 		recv_one(ep, SENDER, tag, SMALL);
 }

@@ -102,10 +102,9 @@ static void check_honoured(const struct consumer *c, const struct fi_info *info)
 	check(!(c->caps & FI_TAGGED) || info->ep_attr->mem_tag_format >> 63);
 }
 
-/* A consumer that needs what the provider does not advertise must be refused, never half served. */
+/* Without a GPU driver, a consumer that needs FI_HMEM must be refused, never half served. */
 DISCOVERY_TEST(hints_of_each_consumer)
 {
-	const uint64_t optional = FI_ATOMIC | FI_RMA_EVENT | FI_HMEM | FI_REMOTE_COMM;
 	struct fi_info *all = discover(NULL);
 
 	for (const struct consumer *c = consumers; c < consumers + ARRAY_SIZE(consumers); c++) {
@@ -113,9 +112,9 @@ DISCOVERY_TEST(hints_of_each_consumer)
 		int result = fi_getinfo(MIN(c->api, fi_version()), NULL, NULL, 0, hints, &info);
 
 		note("%s", c->name);
-		if (c->caps & optional & ~all->caps)
+		if (c->caps & FI_HMEM & ~all->caps)
 			check_eq(result, -FI_ENODATA);
-		else if (c->progress != FI_PROGRESS_AUTO || result != -FI_ENODATA)
+		else
 			must(result);
 		for (const struct fi_info *entry = info; entry; entry = entry->next)
 			check_honoured(c, entry);
@@ -128,7 +127,7 @@ DISCOVERY_TEST(hints_of_each_consumer)
 DISCOVERY_TEST(no_hints_at_any_version)
 {
 	const uint64_t caps = FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_SOURCE |
-			      FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
+			      FI_MULTI_RECV | FI_ATOMIC | FI_LOCAL_COMM;
 	const uint32_t versions[] = { 0, FI_VERSION(1, 0), FI_VERSION(1, 5), fi_version() };
 
 	for (size_t i = 0; i < ARRAY_SIZE(versions); i++) {
@@ -137,6 +136,7 @@ DISCOVERY_TEST(no_hints_at_any_version)
 		note("version %#x", versions[i]);
 		must(fi_getinfo(versions[i], NULL, NULL, 0, NULL, &info));
 		check_eq(info->caps & caps, caps);
+		check_eq(!(info->caps & FI_REMOTE_COMM), !info->nic);
 		check_eq(info->mode, 0);
 		check_eq(info->domain_attr->mr_mode, MR_BASIC);
 		check_eq(info->domain_attr->cq_data_size, 8);

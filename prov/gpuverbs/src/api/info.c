@@ -103,26 +103,34 @@ static int add_entry(struct fi_info ***tail, const struct gv_port_info *port,
 	return 0;
 }
 
+/* A user who asked for a NIC must not get one node instead. */
+static bool may_do_without_ports(void)
+{
+	if (!gv_settings_allow_link(GV_LINK_SHM))
+		gv_warn("FI_GPUVERBS_LINKS leaves out shm, and no active port suits it");
+	else if (gv_settings.links != 1U << GV_LINK_SHM && gv_settings.devices &&
+		 *gv_settings.devices)
+		gv_warn("FI_GPUVERBS_DEVICES names no usable port");
+	else
+		return true;
+	return false;
+}
+
 static int list_entries(struct fi_info **list, const struct addresses *addresses,
 			const struct fi_info *hints, uint32_t version)
 {
 	struct gv_port_info *ports = NULL;
 	struct fi_info **tail = list;
 	size_t count = 0;
-	int ret = gv_settings.links == 1U << GV_LINK_SHM ? 0 : gv_ports_list(&ports, &count);
+	int ret = gv_ports_list(&ports, &count);
 
 	gv_ports_sort_by_distance(ports, count);
 	for (size_t i = 0; !ret && i < count; i++)
 		ret = add_entry(&tail, &ports[i], addresses, hints, version);
 	free(ports);
-	if (!ret && !count) {
-		if (!gv_settings_allow_link(GV_LINK_SHM)) {
-			gv_warn("FI_GPUVERBS_LINKS leaves out shm, and no active RDMA port suits "
-				"it");
-			return -FI_ENODATA;
-		}
-		ret = add_entry(&tail, NULL, addresses, hints, version);
-	}
+	if (!ret && !count)
+		ret = may_do_without_ports() ? add_entry(&tail, NULL, addresses, hints, version)
+					     : -FI_ENODATA;
 	if (!ret && !*list) {
 		gv_info("the hints ask for a domain that does not exist");
 		return -FI_ENODATA;

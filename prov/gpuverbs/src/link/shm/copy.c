@@ -1,6 +1,6 @@
 /*
- * Reads a peer's memory in one copy. Host memory moves by cross-memory attach, and a peer that is
- * polling pushes some chunks while we pull others. GPU memory is mapped by the copier.
+ * Reads a peer's host memory in one copy, by cross-memory attach. A peer that is polling pushes
+ * some chunks while we pull others.
  */
 #include <sys/uio.h>
 
@@ -10,68 +10,11 @@
 #define CHUNK_MIN (16 * GV_KIB)
 #define CHUNK_MAX (512 * GV_KIB)
 
-struct shm_gpu_read {
-	struct gv_done copied;
-	struct gv_done *done;
-	struct shm_conn *conn;
-	LIST_ENTRY(shm_gpu_read) next;
-};
-
-int gv_shm_expose(struct gv_conn *conn, const struct gv_span *span, void *key, size_t *key_len,
-		  void **exposure)
-{
-	*exposure = NULL;
-	*key_len = 0;
-	return span->gpu ? gv_gpu_export(span, key, key_len) : 0;
-}
-
 /* A peer that has gone may have freed the memory before we copied it. */
-static void finish_read(struct shm_conn *conn, struct gv_done *done, bool failed)
+void gv_shm_finish_read(struct shm_conn *conn, struct gv_done *done, bool failed)
 {
 	atomic_thread_fence(memory_order_acquire);
 	done->fn(done, gv_shm_peer_error(conn) ?: conn->err ?: failed ? -EOPNOTSUPP : 0);
-}
-
-static void on_gpu_copied(struct gv_done *copied, int err)
-{
-	struct shm_gpu_read *read = gv_container_of(copied, struct shm_gpu_read, copied);
-
-	LIST_REMOVE(read, next);
-	read->conn->gpu_reads--;
-	finish_read(read->conn, read->done, err);
-	free(read);
-}
-
-static int read_gpu(struct shm_conn *conn, const struct gv_span *to, const struct gv_remote *from,
-		    struct gv_done *done)
-{
-	struct shm_link *link = shm_link_of(conn->base.link);
-
-	if (!link->copier)
-		link->copier = gv_copier_open();
-
-	struct shm_gpu_read *read = link->copier ? malloc(sizeof(*read)) : NULL;
-
-	if (!read)
-		return -EOPNOTSUPP;
-	*read = (struct shm_gpu_read){ { on_gpu_copied }, done, conn };
-	if (gv_copier_pull(link->copier, to, from, &read->copied)) {
-		free(read);
-		return -EOPNOTSUPP;
-	}
-	LIST_INSERT_HEAD(&link->gpu_reads, read, next);
-	conn->gpu_reads++;
-	return 0;
-}
-
-void gv_shm_close_copier(struct shm_link *link)
-{
-	if (link->copier)
-		gv_copier_close(link->copier);
-	for (struct shm_gpu_read *read = LIST_FIRST(&link->gpu_reads), *next; read; read = next) {
-		next = LIST_NEXT(read, next);
-		free(read);
-	}
 }
 
 static struct shm_job *job_at(struct shm_channel *channel, uint32_t number)
@@ -112,7 +55,7 @@ int gv_shm_read(struct gv_conn *base, const struct gv_span *to, const struct gv_
 	if (conn->err)
 		return conn->err;
 	if (from->key_len)
-		return read_gpu(conn, to, from, done);
+		return gv_shm_read_gpu(conn, to, from, done);
 	if (to->gpu || conn->cannot_copy || !conn->far.pid)
 		return -EOPNOTSUPP;
 
@@ -209,7 +152,8 @@ void gv_shm_work_on_jobs(struct shm_conn *conn)
 		if (conn->wants_job)
 			shm_link_of(conn->base.link)->owner.upcalls->ready(conn->base.peer);
 		conn->wants_job = false;
-		finish_read(conn, conn->job_done[conn->jobs_retired++ % SHM_JOBS], job->failed);
+		gv_shm_finish_read(conn, conn->job_done[conn->jobs_retired++ % SHM_JOBS],
+				   job->failed);
 	}
 	shm_clear_busy(conn, SHM_READING);
 }

@@ -208,13 +208,19 @@ void gv_shm_drain(struct shm_conn *conn);
 
 /* copy.c */
 
-int gv_shm_expose(struct gv_conn *conn, const struct gv_span *span, void *key, size_t *key_len,
-		  void **exposure);
 int gv_shm_read(struct gv_conn *conn, const struct gv_span *to, const struct gv_remote *from,
 		unsigned flags, struct gv_done *done);
+void gv_shm_finish_read(struct shm_conn *conn, struct gv_done *done, bool failed);
 void gv_shm_work_on_jobs(struct shm_conn *conn);
 void gv_shm_help(struct shm_conn *conn);
 
 /* Gives up on the connection's jobs. False while the peer is still writing a chunk. */
 bool gv_shm_abandon_jobs(struct shm_conn *conn);
+
+/* gpu.c */
+
+int gv_shm_expose(struct gv_conn *conn, const struct gv_span *span, void *key, size_t *key_len,
+		  void **exposure);
+int gv_shm_read_gpu(struct shm_conn *conn, const struct gv_span *to, const struct gv_remote *from,
+		    struct gv_done *done);
 void gv_shm_close_copier(struct shm_link *link);
