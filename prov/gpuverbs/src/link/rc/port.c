@@ -9,6 +9,7 @@
 #include <strings.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "link/rc/backend.h"
@@ -143,11 +144,11 @@ static int open_device(struct gv_port *port, struct ibv_device *device)
 /* The last part of where a link in the device's sysfs folder leads; empty if there is none. */
 static void read_sysfs_link(struct ibv_device *device, const char *link, char *text, size_t size)
 {
-	char path[PATH_MAX], target[PATH_MAX];
+	char path[PATH_MAX], target[PATH_MAX] = "";
 
 	snprintf(path, sizeof(path), "%s/%s", device->ibdev_path, link);
-	if (!realpath(path, target) ||
-	    (size_t)snprintf(text, size, "%s", strrchr(target, '/') + 1) >= size)
+	if (readlink(path, target, sizeof(target) - 1) < 0 ||
+	    (size_t)snprintf(text, size, "%s", basename(target)) >= size)
 		*text = '\0';
 }
 
