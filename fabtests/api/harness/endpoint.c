@@ -47,7 +47,9 @@ static struct fi_info *discover_for(const struct config *config)
 	hints->domain_attr->mr_mode = config->caller_keys ? 0 : MR_BASIC;
 	hints->domain_attr->threading = config->threading ?: FI_THREAD_DOMAIN;
 	hints->domain_attr->av_type = config->av_type ?: FI_AV_TABLE;
-	info = discover(hints);
+	hints->addr_format = config->addr_format;
+	must(fi_getinfo(API_VERSION, config->host, config->port, config->host ? FI_SOURCE : 0,
+			hints, &info));
 	fi_freeinfo(hints);
 	return info;
 }
@@ -79,6 +81,8 @@ static void open_objects(struct endpoint *ep, const struct config *config)
 			FI_TRANSMIT | FI_RECV | (config->selective ? FI_SELECTIVE_COMPLETION : 0)));
 	if (config->counters == COUNTERS_BEFORE_ENABLE)
 		bind_counters(ep);
+	if (config->before_enable)
+		config->before_enable(ep->fid);
 	must(fi_enable(ep->fid));
 	if (config->counters == COUNTERS_AFTER_ENABLE)
 		bind_counters(ep);

@@ -28,6 +28,9 @@ struct config {
 	enum fi_av_type av_type;
 	const enum fi_cq_format *cq_format; /* tagged if NULL */
 	size_t cq_size;
+	uint32_t addr_format;
+	const char *host, *port; /* where the endpoint listens */
+	void (*before_enable)(struct fid_ep *fid);
 };
 
 struct name {
