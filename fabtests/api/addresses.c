@@ -76,6 +76,16 @@ ADDRESS_TEST(map)
 	try_life_cycle(FI_AV_MAP);
 }
 
+/* Upstream's fi_rdm_multi_client, if told of a table, takes every client for the first entry. */
+ADDRESS_TEST(either_kind_when_the_hints_name_none, .gpuverbs_only = true)
+{
+	struct fi_info *hints = hints_new(FI_MSG), *info = discover(hints);
+
+	check_eq(info->domain_attr->av_type, FI_AV_UNSPEC);
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
 ADDRESS_TEST(table_needs_no_result_array)
 {
 	struct endpoint *ep = endpoint_open(NULL);

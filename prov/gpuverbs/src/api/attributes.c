@@ -162,13 +162,14 @@ static bool negotiate_ep(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
 	       WITHIN(ep, asked, rx_ctx_cnt) && WITHIN(ep, asked, auth_key_size);
 }
 
-static int choose_mr_mode(int offered, uint32_t version)
+/* Only keys that a NIC serves gain from any bit, and with FI_RMA_EVENT there are none. */
+static int choose_mr_mode(int offered, uint64_t caps, uint32_t version)
 {
 	if (offered == GV_MR_OLD_BASIC || offered == GV_MR_OLD_SCALABLE)
 		return offered;
 	if (!offered && version < FI_VERSION(1, 5))
 		return GV_MR_OLD_SCALABLE;
-	return offered & GV_MR_BASIC;
+	return caps & FI_RMA_EVENT ? 0 : offered & GV_MR_BASIC;
 }
 
 static bool asks_for_newer_features(const struct fi_domain_attr *asked, uint32_t version)
@@ -180,15 +181,17 @@ static bool asks_for_newer_features(const struct fi_domain_attr *asked, uint32_t
 	       (version >= FI_VERSION(2, 0) && !at_most("max_group_id", tail->max_group_id, 0));
 }
 
-static bool negotiate_domain(struct fi_domain_attr *domain, const struct fi_domain_attr *asked,
+static bool negotiate_domain(struct fi_info *info, const struct fi_domain_attr *asked,
 			     uint32_t version)
 {
+	struct fi_domain_attr *domain = info->domain_attr;
+
 	domain->threading = asked->threading ?: domain->threading;
 	domain->control_progress = asked->control_progress ?: domain->control_progress;
 	domain->data_progress = asked->data_progress ?: domain->data_progress;
 	domain->resource_mgmt = asked->resource_mgmt ?: domain->resource_mgmt;
-	domain->av_type = asked->av_type ?: domain->av_type;
-	domain->mr_mode = choose_mr_mode(asked->mr_mode, version);
+	domain->av_type = asked->av_type; /* FI_AV_UNSPEC says that both are served */
+	domain->mr_mode = choose_mr_mode(asked->mr_mode, info->caps, version);
 	domain->tclass = asked->tclass;
 	return at_most("threading model", asked->threading, FI_THREAD_COMPLETION + 1) &&
 	       at_most("control_progress", asked->control_progress, GV_PROGRESS_CONTROL_UNIFIED) &&
@@ -216,6 +219,5 @@ bool gv_attributes_negotiate(struct fi_info *info, const struct fi_info *hints, 
 	       (!hints->ep_attr || negotiate_ep(info->ep_attr, hints->ep_attr)) &&
 	       (!hints->tx_attr || negotiate_tx(info->tx_attr, hints->tx_attr)) &&
 	       (!hints->rx_attr || negotiate_rx(info->rx_attr, hints->rx_attr)) &&
-	       negotiate_domain(info->domain_attr, hints->domain_attr ?: &unspecified.attr,
-				version);
+	       negotiate_domain(info, hints->domain_attr ?: &unspecified.attr, version);
 }
