@@ -35,9 +35,9 @@ struct gv_endpoint {
 	struct gv_cq *tx_cq, *rx_cq;
 	bool tx_is_selective, rx_is_selective;
 	struct fid *eq;
-	size_t size_limits[GV_OPT_END -
-			   GV_OPT_MAX_MSG_SIZE]; /* what the caller has promised, or 0 */
-	struct gv_listener listener;		 /* its `name` is NULL if there is none */
+	/* How far the caller has lowered each size limit. */
+	size_t size_cuts[GV_OPT_END - GV_OPT_MAX_MSG_SIZE];
+	struct gv_listener listener; /* its `name` is NULL if there is none */
 };
 
 int gv_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);

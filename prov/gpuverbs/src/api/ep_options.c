@@ -52,16 +52,18 @@ static void read_option(const struct gv_endpoint *endpoint, int name, void *valu
 		*(size_t *)value = endpoint->engine.min_multi_recv;
 	else
 		*(size_t *)value =
-			endpoint->size_limits[name - GV_OPT_MAX_MSG_SIZE] ?: size_limit(name);
+			size_limit(name) - endpoint->size_cuts[name - GV_OPT_MAX_MSG_SIZE];
 }
 
 static int get_option(struct fid *fid, int level, int name, void *value, size_t *len)
 {
 	struct gv_ep *ep = gv_ep_of_fid(fid);
-	size_t size = size_of_option(level, name), room = *len;
+	size_t size = size_of_option(level, name), room = len ? *len : 0;
 
 	if (!size)
 		return -FI_ENOPROTOOPT;
+	if (!len || (room && !value))
+		return -FI_EINVAL;
 	*len = size;
 	if (room < size)
 		return -FI_ETOOSMALL;
@@ -73,6 +75,8 @@ static int get_option(struct fid *fid, int level, int name, void *value, size_t 
 
 static int forbid_shared_memory(struct gv_endpoint *endpoint)
 {
+	if (!endpoint->engine.local)
+		return 0;
 	if (endpoint->is_enabled)
 		return -FI_EOPBADSTATE;
 	if (!endpoint->engine.nic) {
@@ -106,7 +110,7 @@ static int write_option(struct gv_endpoint *endpoint, int name, const void *valu
 		gv_warn("option %d cannot be raised above %zu", name, size_limit(name));
 		return -FI_EINVAL;
 	} else {
-		endpoint->size_limits[name - GV_OPT_MAX_MSG_SIZE] = size;
+		endpoint->size_cuts[name - GV_OPT_MAX_MSG_SIZE] = size_limit(name) - size;
 	}
 	return 0;
 }

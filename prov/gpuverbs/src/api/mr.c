@@ -1,6 +1,8 @@
 /* Memory regions. Local access is never enforced, and only regions open to peers need a key. */
 #include "api/mr.h"
 
+#include <fcntl.h>
+
 #include "api/cntr.h"
 #include "base/log.h"
 #include "proto/transfer.h"
@@ -84,6 +86,14 @@ static const char *fault_in(const struct gv_domain *domain, const struct fi_mr_a
 	if (domain->fabric->fid.api_version >= FI_VERSION(1, 5) && attr->auth_key_size)
 		return "authorization keys are not served";
 	return NULL;
+}
+
+static const char *fault_in_dmabuf(const struct gv_mr_dmabuf *dmabuf)
+{
+	if (fcntl(dmabuf->fd, F_GETFD) < 0)
+		return "its dma-buf is not an open file";
+	/* Only a NIC could do without: shared memory, atomics and short messages go by address. */
+	return dmabuf->base_addr ? NULL : "a dma-buf needs its base_addr";
 }
 
 /* The driver knows better than the caller what the memory is. */
@@ -170,6 +180,7 @@ static int register_memory(struct fid *fid, const struct fi_mr_attr *attr, uint6
 	}
 	if (!fault && flags & GV_MR_DMABUF) {
 		dmabuf = *(const struct gv_mr_dmabuf *)attr->mr_iov;
+		fault = fault_in_dmabuf(&dmabuf);
 		span = (struct gv_span){ (char *)((uintptr_t)dmabuf.base_addr + dmabuf.offset),
 					 dmabuf.len };
 	} else if (!fault) {
