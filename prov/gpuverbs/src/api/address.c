@@ -40,13 +40,14 @@ const char *gv_address_read(uint32_t format, const void *addr, struct gv_name *n
 
 bool gv_address_write(uint32_t format, const struct gv_name *name, void *addr, size_t *len)
 {
+	int family = gv_address_family(format);
 	size_t room = *len;
 	union gv_sockaddr sockaddr;
 	const void *bytes = name;
 
 	*len = sizeof(*name);
-	if (gv_address_family(format) != AF_UNSPEC) {
-		*len = gv_contact_to_sockaddr(name, &sockaddr);
+	if (family != AF_UNSPEC) {
+		*len = gv_contact_to_sockaddr(name, family, &sockaddr);
 		bytes = &sockaddr;
 	}
 	if (addr)

@@ -1,6 +1,7 @@
 /* Address vectors. A map is a table too, and inserting never connects. */
 #include "api/av.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <netdb.h>
 #include <stdio.h>
@@ -19,14 +20,35 @@ static void tell_endpoints(struct gv_av *av, const struct gv_address *address,
 			tell(engines->at[i], address);
 }
 
+/* FI_SOURCE must name a sender that had connected before its host and port were inserted. */
+static void recognise_senders(struct gv_av *av, struct gv_address *address)
+{
+	const struct gv_engines *engines = &av->domain->engines;
+
+	for (size_t i = 0; i < engines->count; i++) {
+		const struct gv_engine *engine = engines->at[i];
+
+		if (engine->directory != &av->directory || !engine->names_sources)
+			continue;
+		for (const struct gv_peer *peer = engine->peers; peer && !address->name.id;
+		     peer = peer->hh.next)
+			if (peer->addr == FI_ADDR_NOTAVAIL)
+				gv_directory_confirm(&av->directory, address, peer->id);
+	}
+}
+
 static int insert_name(struct gv_av *av, const struct gv_name *name, fi_addr_t *addr)
 {
 	gv_domain_lock(av->domain);
 
 	int ret = gv_directory_insert(&av->directory, name, addr);
 
-	if (!ret)
-		tell_endpoints(av, gv_directory_at(&av->directory, *addr), gv_peer_address_added);
+	if (!ret) {
+		struct gv_address *address = gv_directory_at(&av->directory, *addr);
+
+		recognise_senders(av, address);
+		tell_endpoints(av, address, gv_peer_address_added);
+	}
 	gv_domain_unlock(av->domain);
 	return ret;
 }
@@ -87,7 +109,7 @@ static int insert(struct fid_av *fid, const void *addrs, size_t count, fi_addr_t
 	return outcomes.inserted;
 }
 
-/* Adds to the number at the end of a host name, address or port, keeping its width. */
+/* Adds to the number at the end of a host name or port, keeping its width. */
 static const char *advance(char *text, size_t size, const char *first, size_t steps)
 {
 	size_t len = strlen(first), digits = 0;
@@ -99,6 +121,21 @@ static const char *advance(char *text, size_t size, const char *first, size_t st
 	snprintf(text, size, "%.*s%0*llu", (int)(len - digits), first, (int)digits,
 		 strtoull(first + len - digits, NULL, 10) + steps);
 	return text;
+}
+
+static int look_up_nth(struct gv_name *contact, const char *node, size_t nth_node,
+		       const char *service, size_t nth_service, int family)
+{
+	char host[NI_MAXHOST], port[NI_MAXSERV];
+	struct in6_addr ip;
+	bool is_numeric = inet_pton(AF_INET, node, &ip) || inet_pton(AF_INET6, node, &ip);
+	int ret = gv_contact_look_up(contact,
+				     advance(host, sizeof(host), node, is_numeric ? 0 : nth_node),
+				     advance(port, sizeof(port), service, nth_service), family, 0);
+
+	if (!ret && is_numeric)
+		gv_contact_advance(contact, nth_node);
+	return ret;
 }
 
 static int insert_range(struct fid_av *fid, const char *node, size_t nodes, const char *service,
@@ -113,12 +150,9 @@ static int insert_range(struct fid_av *fid, const char *node, size_t nodes, cons
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < nodes * services; i++) {
-		char host[NI_MAXHOST], port[NI_MAXSERV];
 		struct gv_name name;
 
-		ret = gv_contact_look_up(&name, advance(host, sizeof(host), node, i / services),
-					 advance(port, sizeof(port), service, i % services), family,
-					 0);
+		ret = look_up_nth(&name, node, i / services, service, i % services, family);
 		insert_nth(av, ret || !name.lid ? NULL : &name, i, &outcomes);
 	}
 	return outcomes.inserted;

@@ -23,29 +23,14 @@ static bool read_hinted(uint32_t format, const void *addr, size_t len, struct gv
 	return !fault;
 }
 
-static bool choose_format(struct addresses *addresses, const struct fi_info *hints)
+static bool choose_in_format(struct addresses *addresses, uint32_t format, const char *node,
+			     const char *service, uint64_t flags, const struct fi_info *hints)
 {
-	uint32_t format = hints ? hints->addr_format : FI_FORMAT_UNSPEC;
-
-	addresses->format = format == FI_FORMAT_UNSPEC ? GV_ADDR_NATIVE
-			    : format == FI_SOCKADDR    ? FI_SOCKADDR_IN
-						       : format;
-	if (!gv_address_size(format))
-		gv_info("the hints ask for an address format other than gpuverbs' own and IP's");
-	return gv_address_size(format);
-}
-
-static bool choose_addresses(struct addresses *addresses, const char *node, const char *service,
-			     uint64_t flags, const struct fi_info *hints)
-{
-	if (!choose_format(addresses, hints))
-		return false;
-
-	uint32_t format = addresses->format;
 	int family = gv_address_family(format);
 	int numeric = flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0;
 	const union gv_sockaddr anywhere = { .v6.sin6_family = family ?: AF_INET };
 
+	*addresses = (struct addresses){ .format = format };
 	gv_contact_from_sockaddr(&addresses->source, &anywhere);
 	if (hints && hints->src_addr &&
 	    !read_hinted(format, hints->src_addr, hints->src_addrlen, &addresses->source))
@@ -59,6 +44,21 @@ static bool choose_addresses(struct addresses *addresses, const char *node, cons
 		return !gv_contact_look_up(&addresses->source, node, service, family,
 					   numeric | AI_PASSIVE);
 	return !gv_contact_look_up(&addresses->destination, node, service, family, numeric);
+}
+
+static bool choose_addresses(struct addresses *addresses, const char *node, const char *service,
+			     uint64_t flags, const struct fi_info *hints)
+{
+	uint32_t format = hints && hints->addr_format ? hints->addr_format : GV_ADDR_NATIVE;
+
+	if (!gv_address_size(format)) {
+		gv_info("the hints ask for an address format other than gpuverbs' own and IP's");
+		return false;
+	}
+	if (format == FI_SOCKADDR)
+		return choose_in_format(addresses, FI_SOCKADDR_IN, node, service, flags, hints) ||
+		       choose_in_format(addresses, FI_SOCKADDR_IN6, node, service, flags, hints);
+	return choose_in_format(addresses, format, node, service, flags, hints);
 }
 
 static bool copy_address(uint32_t format, const struct gv_name *name, void **addr, size_t *len)
@@ -142,7 +142,7 @@ int gv_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 	       const struct fi_info *hints, struct fi_info **info)
 {
 	const char *fabric = hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
-	struct addresses addresses = { 0 };
+	struct addresses addresses;
 	struct fi_info *list = NULL;
 
 	if (flags & GV_CORE_PROVIDERS_ONLY)

@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -29,16 +30,24 @@ bool gv_contact_from_sockaddr(struct gv_name *contact, const void *sockaddr)
 	return from.any.sa_family == AF_INET || from.any.sa_family == AF_INET6;
 }
 
-socklen_t gv_contact_to_sockaddr(const struct gv_name *contact, union gv_sockaddr *to)
+socklen_t gv_contact_to_sockaddr(const struct gv_name *contact, int family, union gv_sockaddr *to)
 {
 	*to = (union gv_sockaddr){ .v6 = { AF_INET6, htons(contact->lid) } };
-	if (memcmp(contact->gid, mapped_prefix, sizeof(mapped_prefix))) {
+	if (family == AF_INET6 || memcmp(contact->gid, mapped_prefix, sizeof(mapped_prefix))) {
 		memcpy(&to->v6.sin6_addr, contact->gid, sizeof(contact->gid));
 		return sizeof(to->v6);
 	}
 	to->v4.sin_family = AF_INET;
 	memcpy(&to->v4.sin_addr, contact->gid + sizeof(mapped_prefix), 4);
 	return sizeof(to->v4);
+}
+
+void gv_contact_advance(struct gv_name *contact, size_t steps)
+{
+	for (size_t i = sizeof(contact->gid); steps && i--; steps >>= 8) {
+		steps += contact->gid[i];
+		contact->gid[i] = (uint8_t)steps;
+	}
 }
 
 int gv_contact_look_up(struct gv_name *contact, const char *node, const char *service, int family,
@@ -48,7 +57,10 @@ int gv_contact_look_up(struct gv_name *contact, const char *node, const char *se
 					.ai_family = family,
 					.ai_socktype = SOCK_STREAM };
 	struct addrinfo *found, *chosen;
-	int err = getaddrinfo(node, service ? service : "0", &hints, &found);
+	/* getaddrinfo() would cut a larger number down to some other port. */
+	int err = service && strtoull(service, NULL, 10) > UINT16_MAX
+			  ? EAI_SERVICE
+			  : getaddrinfo(node, service ? service : "0", &hints, &found);
 
 	if (err) {
 		gv_info("cannot resolve host \"%s\", port \"%s\": %s", node ? node : "",
@@ -107,15 +119,24 @@ static void tell_name(struct gv_watch *watch)
 	close(fd);
 }
 
+/* Without SO_REUSEADDR on both, a connection that has ended keeps a listener from its port. */
+static int open_socket(const union gv_sockaddr *sockaddr, int flags)
+{
+	int fd = socket(sockaddr->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+
+	if (fd >= 0)
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	return fd;
+}
+
 int gv_listener_open(struct gv_listener *listener, const struct gv_name *at, struct gv_name *name)
 {
 	union gv_sockaddr sockaddr;
-	socklen_t len = gv_contact_to_sockaddr(at, &sockaddr);
-	int fd = socket(sockaddr.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	socklen_t len = gv_contact_to_sockaddr(at, AF_UNSPEC, &sockaddr);
+	int fd = open_socket(&sockaddr, SOCK_NONBLOCK);
 	char text[GV_NAME_TEXT_MAX];
 
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) ||
-	    bind(fd, &sockaddr.any, len) || listen(fd, SOMAXCONN) ||
+	if (fd < 0 || bind(fd, &sockaddr.any, len) || listen(fd, SOMAXCONN) ||
 	    getsockname(fd, &sockaddr.any, &len)) {
 		int err = errno;
 
@@ -149,6 +170,14 @@ void gv_listener_close(struct gv_listener *listener)
 	gv_service_unlock();
 }
 
+/* TCP allows this when nobody listens at a local port that the kernel may also choose as source. */
+static bool is_connected_to_itself(int fd, const union gv_sockaddr *peer, socklen_t len)
+{
+	union gv_sockaddr own;
+
+	return !getsockname(fd, &own.any, &len) && !memcmp(&own, peer, len);
+}
+
 static int fetch_name(int fd, const union gv_sockaddr *sockaddr, socklen_t len,
 		      struct gv_name *name)
 {
@@ -158,6 +187,8 @@ static int fetch_name(int fd, const union gv_sockaddr *sockaddr, socklen_t len,
 	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
 	    connect(fd, &sockaddr->any, len))
 		return -errno;
+	if (is_connected_to_itself(fd, sockaddr, len))
+		return -ECONNREFUSED;
 
 	ssize_t got = recv(fd, name, sizeof(*name), MSG_WAITALL);
 
@@ -169,8 +200,8 @@ static int fetch_name(int fd, const union gv_sockaddr *sockaddr, socklen_t len,
 int gv_contact_ask(const struct gv_name *contact, struct gv_name *name)
 {
 	union gv_sockaddr sockaddr;
-	socklen_t len = gv_contact_to_sockaddr(contact, &sockaddr);
-	int fd = socket(sockaddr.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	socklen_t len = gv_contact_to_sockaddr(contact, AF_UNSPEC, &sockaddr);
+	int fd = open_socket(&sockaddr, 0);
 	char text[GV_NAME_TEXT_MAX];
 
 	if (fd < 0)

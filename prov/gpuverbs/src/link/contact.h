@@ -24,7 +24,12 @@ static inline bool gv_name_is_contact(const struct gv_name *name)
 
 /* False unless it is an IPv4 or IPv6 address. */
 bool gv_contact_from_sockaddr(struct gv_name *contact, const void *sockaddr);
-socklen_t gv_contact_to_sockaddr(const struct gv_name *contact, union gv_sockaddr *sockaddr);
+
+/* An IPv4 address stays mapped if `family` is AF_INET6. */
+socklen_t gv_contact_to_sockaddr(const struct gv_name *contact, int family, union gv_sockaddr *to);
+
+/* Steps to a later IP address. */
+void gv_contact_advance(struct gv_name *contact, size_t steps);
 
 /* getaddrinfo() for one address. Either string may be NULL. */
 int gv_contact_look_up(struct gv_name *contact, const char *node, const char *service, int family,

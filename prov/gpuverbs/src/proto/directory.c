@@ -8,6 +8,9 @@
 #include "base/settings.h"
 #include "link/contact.h"
 
+/* Callers retry in a tight loop, which must not become a flood of connections. */
+#define ASKING_PAUSE (10 * GV_MS)
+
 void gv_directory_close(struct gv_directory *directory)
 {
 	HASH_CLEAR(hh, directory->by_id);
@@ -96,31 +99,50 @@ struct gv_address *gv_directory_get(const struct gv_directory *directory, fi_add
 	return address;
 }
 
-int gv_directory_resolve(struct gv_directory *directory, struct gv_address *address)
+static int ask(struct gv_directory *directory, struct gv_address *address)
 {
-	struct gv_address_contact *contact = address->contact;
-	char text[GV_NAME_TEXT_MAX];
-
-	if (address->name.id)
-		return 0;
-	if (!contact->first_asked)
-		contact->first_asked = gv_now();
-
-	int ret = gv_contact_ask(&contact->name, &address->name);
+	int ret = gv_contact_ask(&address->contact->name, &address->name);
 
 	if (!ret)
 		ret = add_id(directory, address);
-	if (!ret) {
+	if (ret)
+		address->name = address->contact->name;
+	else
 		directory->unresolved--;
-		return 0;
-	}
-	address->name = contact->name;
-	if ((ret == -ECONNREFUSED || ret == -ETIMEDOUT) &&
-	    gv_now() - contact->first_asked < (uint64_t)gv_settings.connect_timeout * GV_SECOND)
-		return -EAGAIN;
-	gv_warn("no endpoint answers at %s: %s", gv_name_text(&contact->name, text),
-		strerror(-ret));
 	return ret;
+}
+
+int gv_directory_resolve(struct gv_directory *directory, struct gv_address *address)
+{
+	if (address->name.id)
+		return 0;
+
+	struct gv_address_contact *contact = address->contact;
+	uint64_t now = gv_now(), patience = (uint64_t)gv_settings.connect_timeout * GV_SECOND;
+	char text[GV_NAME_TEXT_MAX];
+
+	if (!contact->last_asked || now - contact->last_asked > patience)
+		contact->first_asked = now;
+	else if (now - contact->last_asked < ASKING_PAUSE && now - contact->first_asked < patience)
+		return -EAGAIN;
+
+	int ret = ask(directory, address);
+
+	contact->last_asked = gv_now();
+	if ((ret == -ECONNREFUSED || ret == -ETIMEDOUT) &&
+	    contact->last_asked - contact->first_asked < patience)
+		return -EAGAIN;
+	if (ret)
+		gv_warn("no endpoint answers at %s: %s", gv_name_text(&contact->name, text),
+			strerror(-ret));
+	return ret;
+}
+
+bool gv_directory_confirm(struct gv_directory *directory, struct gv_address *address, uint64_t id)
+{
+	if (!address->name.id && gv_contact_may_be(&address->name, id))
+		ask(directory, address);
+	return address->name.id == id;
 }
 
 void gv_directory_resolve_for(struct gv_directory *directory, uint64_t id)
@@ -128,8 +150,7 @@ void gv_directory_resolve_for(struct gv_directory *directory, uint64_t id)
 	for (size_t i = 0; directory->unresolved && i < directory->capacity; i++) {
 		struct gv_address *address = directory->addresses[i];
 
-		if (address && !address->name.id && gv_contact_may_be(&address->name, id) &&
-		    !gv_directory_resolve(directory, address) && address->name.id == id)
+		if (address && gv_directory_confirm(directory, address, id))
 			return;
 	}
 }

@@ -14,7 +14,7 @@ struct gv_address {
 	UT_hash_handle hh;
 	struct gv_address_contact {
 		struct gv_name name;
-		uint64_t first_asked;
+		uint64_t first_asked, last_asked;
 	} contact[];
 };
 
@@ -46,6 +46,9 @@ struct gv_address *gv_directory_get(const struct gv_directory *directory, fi_add
 
 /* Asks a host and port for its endpoint's name. -EAGAIN while it may yet start to listen. */
 int gv_directory_resolve(struct gv_directory *directory, struct gv_address *address);
+
+/* Whether the address is this endpoint's. Asks its host and port, if it could be. */
+bool gv_directory_confirm(struct gv_directory *directory, struct gv_address *address, uint64_t id);
 
 /* Resolves the hosts and ports at which this endpoint could be listening. */
 void gv_directory_resolve_for(struct gv_directory *directory, uint64_t id);

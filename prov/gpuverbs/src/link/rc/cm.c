@@ -25,7 +25,7 @@ static union gv_sockaddr address_of(const uint8_t gid[static 16], uint16_t port)
 	union gv_sockaddr address;
 
 	memcpy(contact.gid, gid, sizeof(contact.gid));
-	gv_contact_to_sockaddr(&contact, &address);
+	gv_contact_to_sockaddr(&contact, AF_UNSPEC, &address);
 	return address;
 }
 
