@@ -56,6 +56,16 @@ void gpu_free(void *device)
 	must(DRIVER(cuMemFree)((CUdeviceptr)device));
 }
 
+int gpu_export(void *device, size_t len)
+{
+	int fd;
+
+	if (DRIVER(cuMemGetHandleForAddressRange)(&fd, (CUdeviceptr)device, len,
+						  CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0))
+		skip("the CUDA driver exports no dma-buf");
+	return fd;
+}
+
 void gpu_write(void *device, const void *host, size_t len)
 {
 	must(DRIVER(cuMemcpyHtoD)((CUdeviceptr)device, host, len));
@@ -81,6 +91,11 @@ void *gpu_alloc(size_t len)
 }
 
 void gpu_free(void *device)
+{
+	fail("built without CUDA");
+}
+
+int gpu_export(void *device, size_t len)
 {
 	fail("built without CUDA");
 }
