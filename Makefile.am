@@ -28,3 +28,4 @@ include util/Makefile.include
 include fabtests/testbed/Makefile.include
 include fabtests/api/Makefile.include
 include fabtests/consumers/Makefile.include
+include fabtests/upstream/Makefile.include

@@ -1,0 +1,2 @@
+#!/bin/bash
+exec "$GV_SOURCE/fabtests/upstream/run" shm rdm multinode
