@@ -11,7 +11,7 @@ noinst_LTLIBRARIES =
 noinst_PROGRAMS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh
+EXTRA_DIST = LICENSE README.md autogen.sh docs
 TESTS =
 
 # Every test is a script or program that prints TAP.
