@@ -40,7 +40,8 @@ struct gv_conn {
 	int (*send)(struct gv_conn *conn, const struct gv_head *head, const void *body, size_t len,
 		    unsigned flags);
 	struct gv_link *link;
-	void *peer; /* the upcalls' argument */
+	void *peer;		  /* the upcalls' argument */
+	uint64_t handshake_began; /* by gv_now(), while one is the reason for -EAGAIN; else 0 */
 };
 
 struct gv_link_upcalls {

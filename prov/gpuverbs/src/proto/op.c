@@ -292,20 +292,25 @@ static GV_COLD int defer(struct gv_op *op)
 	return ret;
 }
 
-int gv_op_post(struct gv_engine *engine, fi_addr_t addr, struct gv_op *op)
+static GV_INLINE int try_post(struct gv_engine *engine, fi_addr_t addr, struct gv_op *op)
 {
 	int ret = gv_peer_reach(engine, addr, &op->peer);
 
-	if (gv_likely(!ret)) {
-		ret = op->peer->clear && !must_wait(op) ? op->start(op) : -EAGAIN;
-		if (gv_unlikely(ret == -EAGAIN))
-			ret = defer(op);
-		if (gv_likely(!ret))
-			return 0;
-	}
-	gv_op_close(engine, op);
-	if (ret == -EAGAIN)
-		gv_engine_progress(engine);
+	if (gv_unlikely(ret))
+		return ret;
+	ret = op->peer->clear && !must_wait(op) ? op->start(op) : -EAGAIN;
+	return gv_unlikely(ret == -EAGAIN) ? defer(op) : ret;
+}
+
+int gv_op_post(struct gv_engine *engine, fi_addr_t addr, struct gv_op *op)
+{
+	int ret;
+
+	do
+		ret = try_post(engine, addr, op);
+	while (gv_unlikely(ret == -EAGAIN) && gv_peer_await_handshake(engine, addr));
+	if (gv_unlikely(ret))
+		gv_op_close(engine, op);
 	return ret;
 }
 

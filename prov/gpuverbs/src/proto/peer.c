@@ -1,8 +1,10 @@
 #include "proto/peer.h"
 
 #include <inttypes.h>
+#include <sched.h>
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "proto/control.h"
 #include "proto/op.h"
@@ -169,6 +171,18 @@ GV_COLD int gv_peer_connect(struct gv_engine *engine, fi_addr_t addr, struct gv_
 	if (!ret)
 		attach(peer, conn);
 	return ret;
+}
+
+GV_COLD bool gv_peer_await_handshake(struct gv_engine *engine, fi_addr_t addr)
+{
+	const struct gv_peer *peer = gv_peer_known(engine, addr);
+	uint64_t began = peer && peer->conn ? peer->conn->handshake_began : 0;
+	bool is_young = began && gv_now() - began < GV_SECOND;
+
+	if (is_young)
+		sched_yield();
+	gv_engine_progress(engine);
+	return is_young;
 }
 
 void *gv_peer_accept(void *owner, struct gv_conn *conn, const struct gv_name *from)

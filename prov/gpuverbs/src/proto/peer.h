@@ -51,6 +51,12 @@ static inline int gv_peer_reach(struct gv_engine *engine, fi_addr_t addr, struct
 	return gv_likely(*peer && (*peer)->conn) ? 0 : gv_peer_connect(engine, addr, peer);
 }
 
+/*
+ * Makes progress after -EAGAIN. True if a young handshake was the cause: it ends without the peer's
+ * help, so the call does better to try again than to return.
+ */
+bool gv_peer_await_handshake(struct gv_engine *engine, fi_addr_t addr);
+
 struct gv_peer *gv_peer_find(const struct gv_engine *engine, uint64_t id);
 
 /* The directory's changes. */

@@ -114,7 +114,7 @@ void gv_sink_start(const struct gv_job *job, struct gv_body body)
 
 		sink->moved.fn = on_moved;
 		move.done = &sink->moved;
-		gv_move_start(&move, far, (size_t)count, false, 0);
+		gv_move_start(&move, far, (size_t)count, false, GV_EXPOSED);
 	} else {
 		fetch(sink);
 	}

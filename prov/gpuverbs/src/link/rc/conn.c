@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "link/rc/queue.h"
 #include "link/rc/transfer.h"
@@ -66,6 +67,7 @@ int gv_conn_connect(struct gv_link *link, const struct gv_name *to, void *peer,
 		return ret;
 	}
 	conn->base.peer = peer;
+	conn->base.handshake_began = gv_now();
 	LIST_INSERT_HEAD(&rc->conns, conn, all);
 	*out = &conn->base;
 	return 0;
@@ -260,6 +262,8 @@ static void attach(struct gv_queue *queue, struct gv_pair *pair)
 
 	int ret = gv_queue_attach(queue, pair);
 
+	queue->conn->base.handshake_began = 0;
+
 	if (ret)
 		gv_conn_fail(queue->conn, ret);
 	else
@@ -316,6 +320,7 @@ void gv_conn_want_lane(struct gv_rc_conn *conn)
 	if (conn->lane_wanted || conn->err)
 		return;
 	conn->lane_wanted = true;
+	conn->base.handshake_began = gv_now();
 
 	int ret = gv_broker_call_lane(&conn->lane.rc->broker, conn->party);
 

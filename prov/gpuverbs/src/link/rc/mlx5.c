@@ -1,7 +1,6 @@
 /* The back end for ConnectX: it writes WQEs and reads CQEs in the rings that libmlx5 has made. */
-#include <infiniband/mlx5dv.h>
-
 #include "link/rc/barrier.h"
+#include "link/rc/dv.h"
 #include "link/rc/fast.h"
 
 enum {
@@ -390,7 +389,7 @@ static int mlx5_attach(struct gv_queue *queue, const struct ibv_qp_cap *cap)
 	struct mlx5_link *link = mlx5_of(queue->rc);
 	struct mlx5dv_qp qp = { 0 };
 	struct mlx5dv_obj object = { .qp = { queue->pair->qp, &qp } };
-	int err = mlx5dv_init_obj(&object, MLX5DV_OBJ_QP);
+	int err = gv_dv.init_obj(&object, MLX5DV_OBJ_QP);
 
 	if (err)
 		return gv_port_failed(link->rc.port, "map a QP", err);
@@ -414,7 +413,7 @@ static int open_cq(struct gv_rc *rc, unsigned entries, struct ibv_cq **out, stru
 		.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
 		.cqe_size = sizeof(struct mlx5_cqe64),
 	};
-	struct ibv_cq_ex *created = mlx5dv_create_cq(rc->port->context, &attr, &shape);
+	struct ibv_cq_ex *created = gv_dv.create_cq(rc->port->context, &attr, &shape);
 
 	if (!created)
 		return gv_port_failed(rc->port, "create a CQ", errno);
@@ -422,7 +421,7 @@ static int open_cq(struct gv_rc *rc, unsigned entries, struct ibv_cq **out, stru
 
 	struct mlx5dv_cq cq = { 0 };
 	struct mlx5dv_obj object = { .cq = { *out, &cq } };
-	int err = mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ);
+	int err = gv_dv.init_obj(&object, MLX5DV_OBJ_CQ);
 
 	if (err)
 		return gv_port_failed(rc->port, "map a CQ", err);
@@ -445,7 +444,7 @@ static int fill_srq(struct mlx5_link *link)
 	const struct gv_inbox *inbox = &link->rc.inbox;
 	struct mlx5dv_srq srq = { 0 };
 	struct mlx5dv_obj object = { .srq = { inbox->srq, &srq } };
-	int err = mlx5dv_init_obj(&object, MLX5DV_OBJ_SRQ);
+	int err = gv_dv.init_obj(&object, MLX5DV_OBJ_SRQ);
 
 	if (!err && (srq.stride != sizeof(*link->srq) || srq.head || srq.tail + 1 < inbox->count))
 		err = EOPNOTSUPP;
@@ -513,5 +512,5 @@ const struct gv_backend *gv_mlx5_drives(struct ibv_device *device)
 		.arm = mlx5_arm,
 	};
 
-	return mlx5dv_is_supported(device) ? &backend : NULL;
+	return gv_dv_load() && gv_dv.is_supported(device) ? &backend : NULL;
 }

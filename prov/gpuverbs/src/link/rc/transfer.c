@@ -540,6 +540,21 @@ static void submit(struct gv_queue *queue, struct gv_op *op, unsigned flags, str
 	start(queue, flags);
 }
 
+/* Its caller may not poll again, so a copied write is either posted now or not accepted. */
+static int submit_copy(struct gv_queue *lane, struct gv_op *op, unsigned flags,
+		       struct gv_done *done)
+{
+	if (STAILQ_EMPTY(&lane->waiting)) {
+		submit(lane, op, flags, done);
+		if (!pop(&lane->waiting))
+			return 0;
+		lane->waiting_count--;
+	}
+	gv_pool_put(&lane->rc->ops, op);
+	lane->conn->blocked = true;
+	return -EAGAIN;
+}
+
 int gv_transfer_read(struct gv_conn *base, const struct gv_span *to, const struct gv_remote *from,
 		     unsigned flags, struct gv_done *done)
 {
@@ -577,6 +592,8 @@ int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const st
 		return ret;
 	/* Only the key tells one GPU of the peer's from another. */
 	op->batch = GV_HOST_BATCH + (flags & GV_FAR_GPU ? UINT64_C(1) + op->rkey : 0);
+	if (flags & GV_COPY)
+		return submit_copy(queue, op, flags, done);
 	submit(queue, op, flags, done);
 	return 0;
 }
@@ -594,8 +611,7 @@ int gv_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint
 		return ret;
 	if (is_single_file(&conn->lane))
 		op->batch = GV_HOST_BATCH; /* only a proof says that it was not refused */
-	submit(&conn->lane, op, 0, &conn->injected);
-	return 0;
+	return submit_copy(&conn->lane, op, 0, &conn->injected);
 }
 
 /* An empty write, whose proof covers all before it. */
