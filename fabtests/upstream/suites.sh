@@ -124,7 +124,7 @@ suite_ubertest() {
 }
 
 multinode() {
-	local arguments=(fi_multinode "$@" -n 3 -p gpuverbs -s 127.0.0.1 "${memory_options[@]}")
+	local arguments=(fi_multinode "$@" -I 50 -n 3 -p gpuverbs -s 127.0.0.1 "${memory_options[@]}")
 	local port=9248 # its own: 8228 with the bytes swapped
 	serve "${arguments[@]}"
 	upstream "${arguments[@]}" &
