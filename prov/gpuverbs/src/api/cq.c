@@ -29,13 +29,23 @@ static GV_INLINE ssize_t take(struct gv_cq *cq, char *to, size_t count, fi_addr_
 	return gv_unlikely(queue->overrun) ? -FI_EOVERRUN : -FI_EAGAIN;
 }
 
+/*
+ * Progress is put off while entries wait, which spares the links' cache lines; but not for long,
+ * since a sender that only reaps its own completions must still serve its peers.
+ */
+static GV_INLINE bool should_progress(struct gv_cq *cq, size_t count)
+{
+	return gv_completions_empty(&cq->completions) || !count || !(++cq->reads_served % 16);
+}
+
 static GV_NOINLINE ssize_t read_from(struct fid_cq *fid, void *buf, size_t count,
 				     fi_addr_t *sources)
 {
 	struct gv_cq *cq = gv_cq_of(&fid->fid);
 
 	gv_domain_lock(cq->waitable.domain);
-	gv_engines_progress(&cq->engines);
+	if (should_progress(cq, count))
+		gv_engines_progress(&cq->engines);
 
 	ssize_t ret = take(cq, buf, count, sources, cq->entry_size);
 
@@ -43,14 +53,20 @@ static GV_NOINLINE ssize_t read_from(struct fid_cq *fid, void *buf, size_t count
 	return ret;
 }
 
-/* Progress comes first even when entries wait: a sender that only reaps must still serve others. */
 static ssize_t read_entries(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_from(fid, buf, count, NULL);
+}
+
+/* The format that MPI uses, and its usual case. */
+static ssize_t read_tagged_entries(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct gv_cq *cq = gv_cq_of(&fid->fid);
 
-	if (cq->waitable.domain->locks || cq->entry_size != sizeof(struct fi_cq_tagged_entry))
+	if (gv_unlikely(cq->waitable.domain->locks || cq->engines.count != 1))
 		return read_from(fid, buf, count, NULL);
-	gv_engines_progress(&cq->engines);
+	if (should_progress(cq, count))
+		gv_engine_progress(cq->engines.at[0]);
 	return take(cq, buf, count, NULL, sizeof(struct fi_cq_tagged_entry));
 }
 
@@ -185,7 +201,7 @@ static int control_cq(struct fid *fid, int command, void *arg)
 
 static struct fi_ops fid_ops = GV_FID_OPS(close_cq, GV_UNSUPPORTED, control_cq);
 
-static struct fi_ops_cq cq_ops = {
+static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = read_entries,
 	.readfrom = read_from,
@@ -218,10 +234,13 @@ int gv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq
 
 	if (!cq)
 		return -FI_ENOMEM;
-	*cq = (struct gv_cq){ .fid = { { FI_CLASS_CQ, context, &fid_ops }, &cq_ops },
+	*cq = (struct gv_cq){ .fid = { { FI_CLASS_CQ, context, &fid_ops }, &cq->ops },
+			      .ops = cq_ops,
 			      .entry_size = entry_sizes[attr->format],
 			      .waitable.sleeper.is_due = has_entries,
 			      .signal_fd = -1 };
+	if (attr->format == FI_CQ_FORMAT_TAGGED)
+		cq->ops.read = read_tagged_entries;
 
 	int ret = gv_waitable_open(&cq->waitable, gv_domain_of(&domain->fid), attr->wait_obj);
 

@@ -7,6 +7,8 @@ struct gv_cq {
 	struct gv_completions completions;
 	struct gv_engines engines; /* that reading it drives */
 	size_t entry_size;
+	unsigned reads_served; /* from entries that were waiting */
+	struct fi_ops_cq ops;
 	struct gv_waitable waitable;
 	unsigned users;
 	int signal_fd; /* readable after fi_cq_signal(); -1 without a wait object */

@@ -36,6 +36,12 @@ ssize_t gv_message_send(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t add
 		ep, gv_post(ep, addr, op, gv_buffer_from(&op->payload, ep, pieces, GV_IOV_MAX)));
 }
 
+ssize_t gv_message_send_call(struct gv_send_call *call, void *context, uint64_t flags)
+{
+	return gv_message_send(call->ep, (struct gv_pieces){ &call->iov, &call->desc, 1 },
+			       call->addr, &call->head, context, flags);
+}
+
 static int name_source(const struct gv_ep *ep, fi_addr_t addr, struct gv_pattern *pattern)
 {
 	if (addr == FI_ADDR_UNSPEC || !ep->directs_receives)
@@ -90,7 +96,7 @@ static int receive(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t addr,
 	else if (claims)
 		ret = gv_recv_claim(engine, recv);
 	else
-		gv_recv_post(engine, recv, flags);
+		gv_recv_post(engine, recv);
 	return ret;
 }
 

@@ -13,49 +13,51 @@ ssize_t gv_message_send(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t add
 ssize_t gv_message_receive(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t addr,
 			   struct gv_pattern *pattern, void *context, uint64_t flags);
 
+/* A send of one buffer. Kept in memory, it needs no saved registers across the link's call. */
+struct gv_send_call {
+	struct gv_head head;
+	struct gv_ep *ep;
+	struct iovec iov;
+	void *desc;
+	fi_addr_t addr;
+};
+
+ssize_t gv_message_send_call(struct gv_send_call *call, void *context, uint64_t flags);
+
 static GV_INLINE ssize_t gv_message_send_one(struct fid_ep *fid, const void *buf, size_t len,
 					     void *desc, fi_addr_t addr, uint64_t tag,
 					     uint64_t cq_data, void *context, uint64_t flags)
 {
 	struct gv_ep *ep = gv_ep_of(fid);
-	const struct gv_head head = gv_send_head(flags, tag, cq_data);
+	struct gv_send_call call = {
+		gv_send_head(flags, tag, cq_data), ep, { (void *)buf, len }, desc, addr
+	};
 
 	if (gv_likely(ep->is_simple && !(flags & GV_SEND_SLOW_FLAGS) && len <= GV_INJECT_MAX &&
-		      buf && gv_send_now(ep->engine, addr, &head, buf, len, context, flags)))
+		      buf && gv_send_now(ep->engine, addr, &call.head, buf, len, context, flags)))
 		return 0;
-	return gv_message_send(ep, GV_ONE_PIECE(buf, len, desc), addr, &head, context, flags);
+	return gv_message_send_call(&call, context, flags);
 }
 
-static GV_INLINE ssize_t gv_message_receive_one(struct fid_ep *fid, void *buf, size_t len,
-						void *desc, fi_addr_t addr, uint64_t tag,
-						uint64_t ignore, void *context, uint64_t flags)
+/* False if the call must go through gv_message_receive(). */
+static GV_INLINE bool gv_message_receive_now(struct fid_ep *fid, void *buf, size_t len, void *desc,
+					     fi_addr_t addr, uint64_t tag, uint64_t ignore,
+					     void *context, uint64_t flags)
 {
 	struct gv_ep *ep = gv_ep_of(fid);
 	struct gv_pattern pattern = { tag, ignore, GV_ANY_SOURCE };
 
 	/* A long buffer's descriptor saves looking up a registration. */
-	if (gv_unlikely(!ep->is_simple || !buf || (desc && len > GV_PACKET_MIN)))
-		goto with_care;
+	if (gv_unlikely(!ep->is_simple || !buf || (len > GV_PACKET_MIN && desc)))
+		return false;
 	if (addr != FI_ADDR_UNSPEC && ep->directs_receives) {
 		const struct gv_address *source = gv_directory_at(ep->engine->directory, addr);
 
 		if (gv_unlikely(!source || !source->name.id))
-			goto with_care;
+			return false;
 		pattern.source = source->name.id;
 	}
-
-	struct gv_recv *recv = gv_recv_open(ep->engine, &pattern, context, flags);
-
-	if (gv_unlikely(!recv))
-		return -FI_ENOMEM;
-	gv_buffer_open_plain(&recv->buffer, buf, len);
-	gv_recv_post(ep->engine, recv, flags);
-	return 0;
-
-with_care:
-	return gv_message_receive(ep, GV_ONE_PIECE(buf, len, desc), addr,
-				  &(struct gv_pattern){ tag, ignore, GV_ANY_SOURCE }, context,
-				  flags);
+	return gv_recv_post_now(ep->engine, &pattern, buf, len, context, flags);
 }
 
 static inline ssize_t gv_message_send_list(struct fid_ep *fid, struct gv_pieces pieces,

@@ -11,17 +11,19 @@ static uint64_t tx_flags(struct fid_ep *fid)
 	return gv_ep_of(fid)->tx_flags | FI_MSG;
 }
 
-static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
-			void *context)
-{
-	return gv_message_receive_one(fid, buf, len, desc, addr, 0, 0, context, rx_flags(fid));
-}
-
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t addr, void *context)
 {
 	return gv_message_receive(gv_ep_of(fid), (struct gv_pieces){ iov, desc, count }, addr,
 				  &(struct gv_pattern){ 0 }, context, rx_flags(fid));
+}
+
+static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
+			void *context)
+{
+	if (gv_message_receive_now(fid, buf, len, desc, addr, 0, 0, context, rx_flags(fid)))
+		return 0;
+	return msg_recvv(fid, &(struct iovec){ buf, len }, &desc, 1, addr, context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)

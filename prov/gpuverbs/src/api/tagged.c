@@ -16,19 +16,28 @@ static struct gv_pieces pieces_of(const struct fi_msg_tagged *msg)
 	return (struct gv_pieces){ msg->msg_iov, msg->desc, msg->iov_count };
 }
 
-static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
-			   uint64_t tag, uint64_t ignore, void *context)
-{
-	return gv_message_receive_one(fid, buf, len, desc, addr, tag, ignore, context,
-				      rx_flags(fid));
-}
-
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
 	return gv_message_receive(gv_ep_of(fid), (struct gv_pieces){ iov, desc, count }, addr,
 				  &(struct gv_pattern){ tag, ignore, GV_ANY_SOURCE }, context,
 				  rx_flags(fid));
+}
+
+/* Apart, so that the short cut needs no stack frame. */
+static GV_NOINLINE ssize_t recv_with_care(struct fid_ep *fid, void *buf, size_t len, void *desc,
+					  fi_addr_t addr, uint64_t tag, uint64_t ignore,
+					  void *context)
+{
+	return tagged_recvv(fid, &(struct iovec){ buf, len }, &desc, 1, addr, tag, ignore, context);
+}
+
+static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
+			   uint64_t tag, uint64_t ignore, void *context)
+{
+	if (gv_message_receive_now(fid, buf, len, desc, addr, tag, ignore, context, rx_flags(fid)))
+		return 0;
+	return recv_with_care(fid, buf, len, desc, addr, tag, ignore, context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)

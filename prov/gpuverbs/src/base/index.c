@@ -13,7 +13,7 @@ static int make_chains(struct gv_index *index, unsigned bits)
 	if (!chains)
 		return -ENOMEM;
 	for (size_t i = 0; i < count; i++)
-		TAILQ_INIT(&chains[i]);
+		gv_chain_init(&chains[i]);
 	index->chains = chains;
 	index->shift = 64 - bits;
 	index->capacity = count * LINKS_PER_CHAIN;
@@ -40,11 +40,11 @@ GV_COLD void gv_index_grow(struct gv_index *index)
 		return;
 	}
 	for (size_t i = 0; i < gv_index_chains(&old); i++) {
-		struct gv_index_link *link;
+		while (!gv_chain_empty(&old.chains[i])) {
+			struct gv_chain *link = old.chains[i].next;
 
-		while ((link = TAILQ_FIRST(&old.chains[i]))) {
-			TAILQ_REMOVE(&old.chains[i], link, chain);
-			TAILQ_INSERT_TAIL(gv_index_chain(index, link->key), link, chain);
+			gv_chain_remove(link);
+			gv_chain_append(gv_index_chain(index, gv_index_link_of(link)->key), link);
 		}
 	}
 	gv_index_close(&old);

@@ -4,16 +4,17 @@
  */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "base/compiler.h"
 
-struct gv_index_link {
-	TAILQ_ENTRY(gv_index_link) chain;
-	uint64_t key;
+/* A circular list, so that leaving it takes no hashing. Its head is one of these too. */
+struct gv_chain {
+	struct gv_chain *next, *previous;
 };
 
-TAILQ_HEAD(gv_chain, gv_index_link);
+struct gv_index_link {
+	struct gv_chain chain;
+	uint64_t key;
+};
 
 struct gv_index {
 	struct gv_chain *chains;
@@ -25,40 +26,72 @@ int gv_index_open(struct gv_index *index);
 void gv_index_close(struct gv_index *index);
 void gv_index_grow(struct gv_index *index);
 
+static inline void gv_chain_init(struct gv_chain *head)
+{
+	head->next = head->previous = head;
+}
+
+static inline bool gv_chain_empty(const struct gv_chain *head)
+{
+	return head->next == head;
+}
+
+static inline void gv_chain_append(struct gv_chain *head, struct gv_chain *link)
+{
+	struct gv_chain *last = head->previous;
+
+	*link = (struct gv_chain){ head, last };
+	last->next = head->previous = link;
+}
+
+static inline void gv_chain_remove(const struct gv_chain *link)
+{
+	struct gv_chain *next = link->next, *previous = link->previous;
+
+	previous->next = next;
+	next->previous = previous;
+}
+
+static inline struct gv_index_link *gv_index_link_of(struct gv_chain *chain)
+{
+	return gv_container_of(chain, struct gv_index_link, chain);
+}
+
 /* The chain that holds every link with this key, among others. */
 static inline struct gv_chain *gv_index_chain(const struct gv_index *index, uint64_t key)
 {
 	return &index->chains[key * UINT64_C(0x9e3779b97f4a7c15) >> index->shift];
 }
 
-static inline void gv_index_add(struct gv_index *index, struct gv_index_link *link, uint64_t key)
+static inline bool gv_index_is_full(const struct gv_index *index)
 {
-	if (gv_unlikely(index->count++ == index->capacity))
-		gv_index_grow(index);
-
-	struct gv_chain *chain = gv_index_chain(index, key);
-
-	link->key = key;
-	TAILQ_INSERT_TAIL(chain, link, chain);
+	return index->count == index->capacity;
 }
 
-static inline void gv_index_remove(struct gv_index *index, struct gv_index_link *link)
+static inline void gv_index_add(struct gv_index *index, struct gv_index_link *link, uint64_t key)
 {
-	struct gv_chain *chain = gv_index_chain(index, link->key);
+	if (gv_unlikely(gv_index_is_full(index)))
+		gv_index_grow(index);
+	index->count++;
+	link->key = key;
+	gv_chain_append(gv_index_chain(index, key), &link->chain);
+}
 
-	TAILQ_REMOVE(chain, link, chain);
+static inline void gv_index_remove(struct gv_index *index, const struct gv_index_link *link)
+{
+	gv_chain_remove(&link->chain);
 	index->count--;
 }
 
 /* The oldest link with this key, or NULL. */
 static inline struct gv_index_link *gv_index_find(const struct gv_index *index, uint64_t key)
 {
-	struct gv_index_link *link;
+	struct gv_chain *head = gv_index_chain(index, key);
 
-	TAILQ_FOREACH(link, gv_index_chain(index, key), chain)
-		if (link->key == key)
-			break;
-	return link;
+	for (struct gv_chain *each = head->next; each != head; each = each->next)
+		if (gv_index_link_of(each)->key == key)
+			return gv_index_link_of(each);
+	return NULL;
 }
 
 static inline size_t gv_index_chains(const struct gv_index *index)

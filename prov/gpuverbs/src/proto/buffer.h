@@ -17,7 +17,10 @@ struct gv_buffer {
 
 static inline void gv_buffer_open_plain(struct gv_buffer *buffer, const void *addr, size_t len)
 {
-	*buffer = (struct gv_buffer){ len, 1, true, .one = { (char *)addr, len } };
+	buffer->len = len;
+	buffer->count = 1;
+	buffer->plain = true;
+	buffer->one = (struct gv_span){ (char *)addr, len, NULL, NULL };
 }
 
 void gv_buffer_open_span(struct gv_buffer *buffer, const struct gv_span *span);

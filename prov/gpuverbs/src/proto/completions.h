@@ -25,10 +25,15 @@ int gv_completions_open(struct gv_completions *queue);
 void gv_completions_close(struct gv_completions *queue);
 void gv_completions_grow(struct gv_completions *queue);
 
+static inline bool gv_completions_full(const struct gv_completions *queue)
+{
+	return queue->tail - queue->head > queue->mask;
+}
+
 /* The next entry, for the caller to fill in at once. */
 static inline struct gv_completion *gv_completions_add(struct gv_completions *queue)
 {
-	if (gv_unlikely(queue->tail - queue->head > queue->mask))
+	if (gv_unlikely(gv_completions_full(queue)))
 		gv_completions_grow(queue);
 	return &queue->ring[queue->tail++ & queue->mask];
 }

@@ -75,9 +75,9 @@ static void fill(struct gv_engine *engine, struct gv_recv *recv, struct gv_recv 
 	size_t len = gv_min(message->len, recv->buffer.len);
 	uint64_t staged_after_loss = 0;
 
-	recv->completion = gv_message_completion(message, recv->context);
+	gv_message_complete(message, &recv->completion, recv->context,
+			    gv_buffer_spans(&recv->buffer)->addr);
 	recv->completion.entry.len = len;
-	recv->completion.entry.buf = gv_buffer_spans(&recv->buffer)->addr;
 	recv->completion.outcome = (int64_t)(message->len - len);
 	recv->engine = engine;
 	recv->done.fn = finish;
@@ -114,7 +114,7 @@ bool gv_deliver_slice(struct gv_engine *engine, struct gv_recv *whole,
 		return false;
 	}
 	if (used_up)
-		gv_matcher_unpost(gv_recv_matcher(engine, whole->flags), &whole->posted);
+		gv_matcher_unpost(&whole->posted);
 	whole->retired = used_up;
 	whole->used += len;
 	whole->slices++;

@@ -12,17 +12,19 @@ struct gv_message {
 	struct gv_body body;
 };
 
-static GV_INLINE struct gv_completion gv_message_completion(const struct gv_message *message,
-							    void *context)
+/* Writes the completion of a receive that took all of it. */
+static GV_INLINE void gv_message_complete(const struct gv_message *message,
+					  struct gv_completion *completion, void *context,
+					  void *buf)
 {
-	return (struct gv_completion){
-		.entry = { .op_context = context,
-			   .flags = FI_RECV | (message->kind & GV_WIRE_COMPLETION_FLAGS),
-			   .len = message->len,
-			   .data = message->cq_data,
-			   .tag = message->tag },
-		.source = message->source,
-	};
+	completion->entry.op_context = context;
+	completion->entry.flags = FI_RECV | (message->kind & GV_WIRE_COMPLETION_FLAGS);
+	completion->entry.len = message->len;
+	completion->entry.buf = buf;
+	completion->entry.data = message->cq_data;
+	completion->entry.tag = message->tag;
+	completion->source = message->source;
+	completion->outcome = 0;
 }
 
 /* Takes a receive that is not posted, and ends it now or when its transfer does. */

@@ -2,9 +2,13 @@
 
 #include <errno.h>
 
+/* Each bit left out of the hash can double the length of a chain. */
+enum { MOST_UNHASHED_BITS = 6 };
+
 int gv_matcher_open(struct gv_matcher *matcher)
 {
-	TAILQ_INIT(&matcher->wildcards);
+	matcher->hashed = UINT64_MAX;
+	gv_chain_init(&matcher->unhashed);
 	TAILQ_INIT(&matcher->arrivals);
 	if (gv_index_open(&matcher->directed) || gv_index_open(&matcher->undirected) ||
 	    gv_index_open(&matcher->by_tag) || gv_index_open(&matcher->by_tag_and_source))
@@ -20,12 +24,83 @@ void gv_matcher_close(struct gv_matcher *matcher)
 	gv_index_close(&matcher->by_tag_and_source);
 }
 
-static bool visit_chain(struct gv_chain *chain, bool (*visit)(struct gv_posted *, void *),
-			void *arg)
+static void index_arrival(struct gv_matcher *matcher, struct gv_arrival *arrival, uint64_t source)
 {
-	for (struct gv_index_link *link = TAILQ_FIRST(chain), *next; link; link = next) {
-		next = TAILQ_NEXT(link, chain);
-		if (visit(gv_posted_of(link), arg))
+	gv_index_add(&matcher->by_tag, &arrival->by_tag,
+		     gv_matcher_key(matcher, arrival->tag, GV_ANY_SOURCE));
+	gv_index_add(&matcher->by_tag_and_source, &arrival->by_tag_and_source,
+		     gv_matcher_key(matcher, arrival->tag, source));
+}
+
+static void unindex_arrival(struct gv_matcher *matcher, const struct gv_arrival *arrival)
+{
+	gv_index_remove(&matcher->by_tag, &arrival->by_tag);
+	gv_index_remove(&matcher->by_tag_and_source, &arrival->by_tag_and_source);
+}
+
+/* Whether the hash leaves these bits out, after learning to if they are few and that is cheap. */
+static bool can_hash_without(struct gv_matcher *matcher, uint64_t ignore)
+{
+	struct gv_arrival *arrival;
+
+	if (!(ignore & matcher->hashed))
+		return true;
+	if (matcher->directed.count || matcher->undirected.count ||
+	    __builtin_popcountll(ignore | ~matcher->hashed) > MOST_UNHASHED_BITS)
+		return false;
+	matcher->hashed &= ~ignore;
+	TAILQ_FOREACH(arrival, &matcher->arrivals, in_order) {
+		unindex_arrival(matcher, arrival);
+		index_arrival(matcher, arrival, gv_arrival_source(arrival));
+	}
+	return true;
+}
+
+void gv_matcher_post(struct gv_matcher *matcher, struct gv_posted *posted)
+{
+	if (can_hash_without(matcher, posted->pattern.ignore)) {
+		gv_matcher_post_hashed(matcher, posted, &posted->pattern);
+		return;
+	}
+	gv_chain_append(&matcher->unhashed, &posted->link.chain);
+	posted->order = matcher->posts++;
+	posted->count = &matcher->unhashed_count;
+	matcher->unhashed_count++;
+}
+
+/* The first receive on a chain that fits, unless `best` is older. */
+static struct gv_posted *improve(struct gv_posted *best, const struct gv_chain *head, uint64_t tag,
+				 uint64_t source)
+{
+	for (struct gv_chain *each = head->next; each != head; each = each->next) {
+		struct gv_posted *posted = gv_posted_of(each);
+
+		if (best && posted->order > best->order)
+			break;
+		if (gv_pattern_fits(&posted->pattern, tag, source))
+			return posted;
+	}
+	return best;
+}
+
+struct gv_posted *gv_matcher_find_posted(const struct gv_matcher *matcher, uint64_t tag,
+					 uint64_t source)
+{
+	const struct gv_chain *directed =
+		gv_index_chain(&matcher->directed, gv_matcher_key(matcher, tag, source));
+	const struct gv_chain *undirected =
+		gv_index_chain(&matcher->undirected, gv_matcher_key(matcher, tag, GV_ANY_SOURCE));
+	struct gv_posted *best = improve(NULL, directed, tag, source);
+
+	best = improve(best, undirected, tag, source);
+	return improve(best, &matcher->unhashed, tag, source);
+}
+
+static bool visit_chain(struct gv_chain *head, bool (*visit)(struct gv_posted *, void *), void *arg)
+{
+	for (struct gv_chain *each = head->next, *next; each != head; each = next) {
+		next = each->next;
+		if (visit(gv_posted_of(each), arg))
 			return true;
 	}
 	return false;
@@ -43,7 +118,7 @@ static bool visit_index(struct gv_index *index, bool (*visit)(struct gv_posted *
 bool gv_matcher_visit(struct gv_matcher *matcher, bool (*visit)(struct gv_posted *, void *arg),
 		      void *arg)
 {
-	return visit_chain(&matcher->wildcards, visit, arg) ||
+	return visit_chain(&matcher->unhashed, visit, arg) ||
 	       visit_index(&matcher->undirected, visit, arg) ||
 	       visit_index(&matcher->directed, visit, arg);
 }
@@ -51,43 +126,43 @@ bool gv_matcher_visit(struct gv_matcher *matcher, bool (*visit)(struct gv_posted
 void gv_matcher_arrive(struct gv_matcher *matcher, struct gv_arrival *arrival, uint64_t tag,
 		       uint64_t source)
 {
+	arrival->tag = tag;
 	TAILQ_INSERT_TAIL(&matcher->arrivals, arrival, in_order);
-	gv_index_add(&matcher->by_tag, &arrival->by_tag, tag);
-	gv_index_add(&matcher->by_tag_and_source, &arrival->by_tag_and_source, tag ^ source);
+	index_arrival(matcher, arrival, source);
 }
 
 void gv_matcher_depart(struct gv_matcher *matcher, struct gv_arrival *arrival)
 {
 	TAILQ_REMOVE(&matcher->arrivals, arrival, in_order);
-	gv_index_remove(&matcher->by_tag, &arrival->by_tag);
-	gv_index_remove(&matcher->by_tag_and_source, &arrival->by_tag_and_source);
+	unindex_arrival(matcher, arrival);
 }
 
 static bool fits(const struct gv_pattern *pattern, const struct gv_arrival *arrival)
 {
-	return gv_pattern_fits(pattern, gv_arrival_tag(arrival), gv_arrival_source(arrival));
+	return gv_pattern_fits(pattern, arrival->tag, gv_arrival_source(arrival));
 }
 
-struct gv_arrival *gv_matcher_find_arrival(const struct gv_matcher *matcher,
+struct gv_arrival *gv_matcher_find_arrival(struct gv_matcher *matcher,
 					   const struct gv_pattern *pattern)
 {
 	struct gv_arrival *arrival;
-	struct gv_index_link *link;
 
-	if (pattern->ignore) {
+	if (!can_hash_without(matcher, pattern->ignore)) {
 		TAILQ_FOREACH(arrival, &matcher->arrivals, in_order)
 			if (fits(pattern, arrival))
 				break;
 		return arrival;
 	}
-	if (pattern->source == GV_ANY_SOURCE) {
-		link = gv_index_find(&matcher->by_tag, pattern->tag);
-		return link ? gv_container_of(link, struct gv_arrival, by_tag) : NULL;
-	}
-	TAILQ_FOREACH(link,
-		      gv_index_chain(&matcher->by_tag_and_source, pattern->tag ^ pattern->source),
-		      chain) {
-		arrival = gv_container_of(link, struct gv_arrival, by_tag_and_source);
+
+	bool from_any = pattern->source == GV_ANY_SOURCE;
+	struct gv_chain *head =
+		gv_index_chain(from_any ? &matcher->by_tag : &matcher->by_tag_and_source,
+			       gv_matcher_key(matcher, pattern->tag, pattern->source));
+
+	for (struct gv_chain *each = head->next; each != head; each = each->next) {
+		arrival = from_any ? gv_container_of(each, struct gv_arrival, by_tag.chain)
+				   : gv_container_of(each, struct gv_arrival,
+						     by_tag_and_source.chain);
 		if (fits(pattern, arrival))
 			return arrival;
 	}

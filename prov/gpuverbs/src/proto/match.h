@@ -1,8 +1,13 @@
 /*
- * Pairs receives with messages, each with the oldest that fits. Exact tags take constant time;
- * only receives that ignore tag bits search a list. Sources are endpoint ids.
+ * Pairs receives with messages, each with the oldest that fits. Sources are endpoint ids.
+ *
+ * Both are hashed by tag and source, so the time does not grow with their number. MPI libraries
+ * have every receive ignore the same few bits, so the matcher learns those and leaves them out of
+ * the hash. Only receives that ignore others search a list.
  */
 #pragma once
+
+#include <sys/queue.h>
 
 #include "base/index.h"
 
@@ -18,19 +23,23 @@ struct gv_posted {
 	struct gv_index_link link;
 	struct gv_pattern pattern;
 	uint64_t order;
+	size_t *count; /* of the receives that are kept as this one is */
 };
 
 /* Embedded in a message that no receive has taken. */
 struct gv_arrival {
 	TAILQ_ENTRY(gv_arrival) in_order;
 	struct gv_index_link by_tag, by_tag_and_source;
+	uint64_t tag;
 };
 
 TAILQ_HEAD(gv_arrivals, gv_arrival);
 
 struct gv_matcher {
-	struct gv_index directed, undirected; /* receives with an exact tag */
-	struct gv_chain wildcards;
+	uint64_t hashed; /* tag bits */
+	struct gv_index directed, undirected;
+	struct gv_chain unhashed;
+	size_t unhashed_count;
 	uint64_t posts;
 	struct gv_arrivals arrivals;
 	struct gv_index by_tag, by_tag_and_source;
@@ -40,15 +49,21 @@ struct gv_matcher {
 int gv_matcher_open(struct gv_matcher *matcher);
 void gv_matcher_close(struct gv_matcher *matcher);
 
-static inline struct gv_posted *gv_posted_of(struct gv_index_link *link)
+static inline struct gv_posted *gv_posted_of(struct gv_chain *chain)
 {
-	return (struct gv_posted *)link;
+	return gv_container_of(chain, struct gv_posted, link.chain);
 }
 
 static inline bool gv_pattern_fits(const struct gv_pattern *pattern, uint64_t tag, uint64_t source)
 {
 	return !((pattern->tag ^ tag) & ~pattern->ignore) &&
-	       (pattern->source == GV_ANY_SOURCE || pattern->source == source);
+	       (pattern->source == source || pattern->source == GV_ANY_SOURCE);
+}
+
+static inline uint64_t gv_matcher_key(const struct gv_matcher *matcher, uint64_t tag,
+				      uint64_t source)
+{
+	return (tag & matcher->hashed) ^ source;
 }
 
 static inline struct gv_index *gv_matcher_index(struct gv_matcher *matcher, uint64_t source)
@@ -56,57 +71,56 @@ static inline struct gv_index *gv_matcher_index(struct gv_matcher *matcher, uint
 	return source == GV_ANY_SOURCE ? &matcher->undirected : &matcher->directed;
 }
 
-static GV_INLINE void gv_matcher_post(struct gv_matcher *matcher, struct gv_posted *posted)
+/* Whether a receive would go straight into its index: no message to look at, and no upkeep. */
+static GV_INLINE bool gv_matcher_is_ready_for(struct gv_matcher *matcher,
+					      const struct gv_pattern *pattern)
 {
-	const struct gv_pattern *pattern = &posted->pattern;
+	return TAILQ_EMPTY(&matcher->arrivals) && !(pattern->ignore & matcher->hashed) &&
+	       !gv_index_is_full(gv_matcher_index(matcher, pattern->source));
+}
 
+static GV_INLINE void gv_matcher_post_hashed(struct gv_matcher *matcher, struct gv_posted *posted,
+					     const struct gv_pattern *pattern)
+{
+	struct gv_index *index = gv_matcher_index(matcher, pattern->source);
+
+	gv_index_add(index, &posted->link, gv_matcher_key(matcher, pattern->tag, pattern->source));
 	posted->order = matcher->posts++;
-	if (gv_unlikely(pattern->ignore))
-		TAILQ_INSERT_TAIL(&matcher->wildcards, &posted->link, chain);
-	else
-		gv_index_add(gv_matcher_index(matcher, pattern->source), &posted->link,
-			     pattern->tag ^ pattern->source);
+	posted->count = &index->count;
 }
 
-static GV_INLINE void gv_matcher_unpost(struct gv_matcher *matcher, struct gv_posted *posted)
+void gv_matcher_post(struct gv_matcher *matcher, struct gv_posted *posted);
+
+static inline void gv_matcher_unpost(const struct gv_posted *posted)
 {
-	if (gv_unlikely(posted->pattern.ignore))
-		TAILQ_REMOVE(&matcher->wildcards, &posted->link, chain);
-	else
-		gv_index_remove(gv_matcher_index(matcher, posted->pattern.source), &posted->link);
-}
-
-/* The first receive on a chain that fits, unless `best` is older. */
-static GV_INLINE struct gv_posted *gv_matcher_improve(struct gv_posted *best,
-						      const struct gv_chain *chain, uint64_t tag,
-						      uint64_t source)
-{
-	struct gv_index_link *link;
-
-	TAILQ_FOREACH(link, chain, chain) {
-		struct gv_posted *posted = gv_posted_of(link);
-
-		if (best && posted->order > best->order)
-			break;
-		if (gv_pattern_fits(&posted->pattern, tag, source))
-			return posted;
-	}
-	return best;
+	gv_chain_remove(&posted->link.chain);
+	--*posted->count;
 }
 
 /* The receive that a message belongs to, still posted; or NULL. */
-static GV_INLINE struct gv_posted *gv_matcher_find_posted(const struct gv_matcher *matcher,
-							  uint64_t tag, uint64_t source)
-{
-	struct gv_posted *best = NULL;
+struct gv_posted *gv_matcher_find_posted(const struct gv_matcher *matcher, uint64_t tag,
+					 uint64_t source);
 
-	if (matcher->directed.count)
-		best = gv_matcher_improve(NULL, gv_index_chain(&matcher->directed, tag ^ source),
-					  tag, source);
-	if (matcher->undirected.count)
-		best = gv_matcher_improve(best, gv_index_chain(&matcher->undirected, tag), tag,
-					  source);
-	return gv_matcher_improve(best, &matcher->wildcards, tag, source);
+/* The same where one look settles it, as it mostly does. NULL says nothing. */
+static GV_INLINE struct gv_posted *gv_matcher_glance(const struct gv_matcher *matcher, uint64_t tag,
+						     uint64_t source)
+{
+	struct gv_chain *head;
+
+	if (gv_unlikely(matcher->unhashed_count))
+		return NULL;
+	if (!matcher->undirected.count)
+		head = gv_index_chain(&matcher->directed, gv_matcher_key(matcher, tag, source));
+	else if (!matcher->directed.count)
+		head = gv_index_chain(&matcher->undirected,
+				      gv_matcher_key(matcher, tag, GV_ANY_SOURCE));
+	else
+		return NULL;
+
+	struct gv_posted *first = gv_posted_of(head->next);
+
+	return !gv_chain_empty(head) && gv_pattern_fits(&first->pattern, tag, source) ? first
+										      : NULL;
 }
 
 /* Visits posted receives until `visit` returns true. It may unpost the one that it is given. */
@@ -118,13 +132,8 @@ void gv_matcher_arrive(struct gv_matcher *matcher, struct gv_arrival *arrival, u
 void gv_matcher_depart(struct gv_matcher *matcher, struct gv_arrival *arrival);
 
 /* The message that a receive would take, still queued; or NULL. */
-struct gv_arrival *gv_matcher_find_arrival(const struct gv_matcher *matcher,
+struct gv_arrival *gv_matcher_find_arrival(struct gv_matcher *matcher,
 					   const struct gv_pattern *pattern);
-
-static inline uint64_t gv_arrival_tag(const struct gv_arrival *arrival)
-{
-	return arrival->by_tag.key;
-}
 
 static inline uint64_t gv_arrival_source(const struct gv_arrival *arrival)
 {

@@ -34,7 +34,7 @@ static struct gv_message recall(const struct gv_engine *engine, struct gv_arriva
 				     : gv_directory_find(engine->directory,
 							 gv_arrival_source(arrival)),
 		.kind = kept->kind,
-		.tag = gv_arrival_tag(arrival),
+		.tag = arrival->tag,
 		.cq_data = kept->cq_data,
 		.len = kept->body_len,
 		.body = { kept->body, kept->body_len },
@@ -70,11 +70,12 @@ static GV_INLINE struct gv_message message_in(struct gv_peer *peer, const struct
 }
 
 static GV_NOINLINE void take_with_care(struct gv_peer *peer, const struct gv_head *head,
-				       struct gv_body body, struct gv_posted *posted)
+				       struct gv_body body)
 {
 	struct gv_engine *engine = peer->engine;
 	struct gv_message message = message_in(peer, head, body);
 	struct gv_matcher *matcher = gv_recv_matcher(engine, message.kind);
+	struct gv_posted *posted = gv_matcher_find_posted(matcher, message.tag, peer->id);
 
 	if (message.kind & GV_WIRE_OFFER) {
 		struct gv_offer offer;
@@ -90,36 +91,42 @@ static GV_NOINLINE void take_with_care(struct gv_peer *peer, const struct gv_hea
 	} else if (recv_of(posted)->flags & FI_MULTI_RECV) {
 		gv_deliver_slice(engine, recv_of(posted), &message);
 	} else {
-		gv_matcher_unpost(matcher, posted);
+		gv_matcher_unpost(posted);
 		gv_deliver(engine, recv_of(posted), &message);
 	}
 	if (message.kind & GV_WIRE_ANSWER)
 		gv_control_acknowledge(peer);
 }
 
+static GV_INLINE bool is_ordinary(const struct gv_recv *recv, size_t len)
+{
+	return recv->buffer.plain && len <= recv->buffer.len &&
+	       (recv->flags & (FI_MULTI_RECV | FI_COMPLETION)) == FI_COMPLETION;
+}
+
+/* The common case makes no call before the last, and so saves no registers. */
 void gv_recv_on_message(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
 {
 	struct gv_engine *engine = peer->engine;
-	const struct gv_message message = message_in(peer, head, body);
-	struct gv_matcher *matcher = gv_recv_matcher(engine, message.kind);
-	struct gv_posted *posted = gv_matcher_find_posted(matcher, message.tag, peer->id);
-	struct gv_recv *recv = recv_of(posted);
+	struct gv_posted *posted =
+		gv_matcher_glance(gv_recv_matcher(engine, head->kind), head->a, peer->id);
 
-	if (gv_unlikely(!posted || message.kind & (GV_WIRE_OFFER | GV_WIRE_ANSWER) ||
-			!recv->buffer.plain || body.len > recv->buffer.len ||
-			(recv->flags & (FI_MULTI_RECV | FI_COMPLETION)) != FI_COMPLETION)) {
-		take_with_care(peer, head, body, posted);
+	if (gv_unlikely(!posted || head->kind & (GV_WIRE_OFFER | GV_WIRE_ANSWER) ||
+			!is_ordinary(recv_of(posted), body.len) ||
+			gv_completions_full(engine->received))) {
+		take_with_care(peer, head, body);
 		return;
 	}
 
-	char *addr = recv->buffer.one.addr;
+	struct gv_recv *recv = recv_of(posted);
 	struct gv_completion *completion = gv_completions_add(engine->received);
+	const struct gv_message message = message_in(peer, head, body);
+	char *addr = recv->buffer.one.addr;
 
-	*completion = gv_message_completion(&message, recv->context);
-	completion->entry.buf = addr;
+	gv_message_complete(&message, completion, recv->context, addr);
 	engine->counters[GV_COUNT_RECV]->successes++;
 	peer->traffic.received += body.len;
-	gv_matcher_unpost(matcher, posted);
+	gv_matcher_unpost(posted);
 	gv_pool_put(&engine->recvs, recv);
 	gv_copy_bytes(addr, body.bytes, body.len);
 }
@@ -129,12 +136,12 @@ static void fail_if_source_is_dead(struct gv_engine *engine, struct gv_recv *rec
 	const struct gv_peer *peer = gv_peer_find(engine, recv->posted.pattern.source);
 
 	if (peer && gv_peer_is_dead(peer)) {
-		gv_matcher_unpost(gv_recv_matcher(engine, recv->flags), &recv->posted);
+		gv_matcher_unpost(&recv->posted);
 		gv_deliver_error(engine, recv, peer->error);
 	}
 }
 
-void gv_recv_post_with_care(struct gv_engine *engine, struct gv_recv *recv)
+void gv_recv_post(struct gv_engine *engine, struct gv_recv *recv)
 {
 	struct gv_matcher *matcher = gv_recv_matcher(engine, recv->flags);
 	struct gv_arrival *arrival = gv_matcher_find_arrival(matcher, &recv->posted.pattern);
@@ -167,8 +174,9 @@ void gv_recv_post_with_care(struct gv_engine *engine, struct gv_recv *recv)
 
 static void report_seen(struct gv_engine *engine, const struct gv_message *message, void *context)
 {
-	const struct gv_completion completion = gv_message_completion(message, context);
+	struct gv_completion completion;
 
+	gv_message_complete(message, &completion, context, NULL);
 	gv_deliver_report(engine, &completion);
 }
 
@@ -250,7 +258,7 @@ static bool end_if_chosen(struct gv_posted *posted, void *arg)
 	if ((sweep->context && recv->context != sweep->context) ||
 	    (sweep->source && posted->pattern.source != sweep->source))
 		return false;
-	gv_matcher_unpost(gv_recv_matcher(sweep->engine, recv->flags), posted);
+	gv_matcher_unpost(posted);
 	gv_deliver_error(sweep->engine, recv, sweep->err);
 	return sweep->context;
 }
@@ -289,7 +297,7 @@ void gv_recv_lose_peer(struct gv_peer *peer)
 
 static bool may_name_a_source(const struct gv_matcher *matcher)
 {
-	return matcher->directed.count || !TAILQ_EMPTY(&matcher->wildcards);
+	return matcher->directed.count || matcher->unhashed_count;
 }
 
 bool gv_recv_may_await_a_peer(const struct gv_engine *engine)

@@ -54,17 +54,24 @@ static inline void gv_recv_close(struct gv_engine *engine, struct gv_recv *recv)
 	gv_pool_put(&engine->recvs, recv);
 }
 
-void gv_recv_post_with_care(struct gv_engine *engine, struct gv_recv *recv);
+void gv_recv_post(struct gv_engine *engine, struct gv_recv *recv);
 
-static GV_INLINE void gv_recv_post(struct gv_engine *engine, struct gv_recv *recv, uint64_t flags)
+/* The common case: host memory, no message waiting, nothing to allocate. False if it is not that.
+ */
+static GV_INLINE bool gv_recv_post_now(struct gv_engine *engine, const struct gv_pattern *pattern,
+				       void *buf, size_t len, void *context, uint64_t flags)
 {
 	struct gv_matcher *matcher = gv_recv_matcher(engine, flags);
 
-	if (gv_likely(TAILQ_EMPTY(&matcher->arrivals) && !engine->dead_peers &&
-		      !(flags & FI_MULTI_RECV)))
-		gv_matcher_post(matcher, &recv->posted);
-	else
-		gv_recv_post_with_care(engine, recv);
+	if (gv_unlikely(flags & FI_MULTI_RECV || engine->dead_peers || !engine->recvs.free ||
+			!gv_matcher_is_ready_for(matcher, pattern)))
+		return false;
+
+	struct gv_recv *recv = gv_recv_open(engine, pattern, context, flags);
+
+	gv_buffer_open_plain(&recv->buffer, buf, len);
+	gv_matcher_post_hashed(matcher, &recv->posted, pattern);
+	return true;
 }
 
 /* FI_PEEK, alone or with FI_CLAIM or FI_DISCARD. The answer is a completion. */
