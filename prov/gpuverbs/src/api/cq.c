@@ -138,11 +138,13 @@ static ssize_t await_from(struct fid_cq *fid, void *buf, size_t count, fi_addr_t
 		return -FI_EINVAL;
 	}
 	gv_domain_lock(domain);
+	cq->readers++;
 	gv_wait(domain, &reader.sleeper, cq->signal_fd, timeout);
+	cq->readers--;
 
 	ssize_t ret = take(cq, buf, count, sources, cq->entry_size);
 
-	if (ret == -FI_EAGAIN && atomic_exchange(&cq->signalled, false))
+	if (ret == -FI_EAGAIN && !cq->readers && atomic_exchange(&cq->signalled, false))
 		eventfd_read(cq->signal_fd, &signals);
 	gv_domain_unlock(domain);
 	return ret;

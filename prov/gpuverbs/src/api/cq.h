@@ -13,6 +13,7 @@ struct gv_cq {
 	unsigned users;
 	int signal_fd; /* readable after fi_cq_signal(); -1 without a wait object */
 	_Atomic bool signalled;
+	unsigned readers; /* in fi_cq_sread(); the last to leave uses up a signal */
 };
 
 int gv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
