@@ -196,7 +196,8 @@ static void take_result(struct gv_op *op, uint32_t kind, struct gv_body body)
 		gv_op_finish(op, -EPROTO);
 	} else if (kind & GV_WIRE_OFFER) {
 		gv_op_move(op, gv_op_finish_moved);
-		gv_sink_start(&(struct gv_job){ peer, &op->result, offer.len, &op->done, NULL },
+		gv_sink_start(&(struct gv_job){ peer, &op->result, offer.len, &op->done,
+						.reads_window = true },
 			      body);
 	} else {
 		peer->traffic.received += body.len;

@@ -45,7 +45,7 @@ static void fetch(struct gv_sink *sink)
 	const struct gv_job *job = &sink->transfer.job;
 	const struct gv_head head = { gv_wire_kind(GV_PACKET_FETCH, 0), sink->offer.source,
 				      sink->transfer.by_id.key };
-	const uint64_t wanted = job->len;
+	const uint64_t wanted = job->len - sink->transfer.offset;
 
 	sink->fetching = true;
 	sink->gpu = gv_buffer_gpu(job->buffer);
@@ -56,10 +56,15 @@ static void on_moved(struct gv_done *done, int err)
 {
 	struct gv_sink *sink = gv_container_of(done, struct gv_sink, moved);
 
-	if (err == -EOPNOTSUPP)
+	if (err == -EOPNOTSUPP) {
 		fetch(sink);
-	else
+	} else if (!err && sink->transfer.job.reads_window) {
+		/* The bytes are good only if the region is still open, which fetching none asks. */
+		sink->transfer.offset = sink->transfer.job.len;
+		fetch(sink);
+	} else {
 		finish(&sink->transfer, err);
+	}
 }
 
 /* Returns how many pieces the offer has, or -1 if they do not add up to it. */

@@ -168,6 +168,14 @@ void gv_source_on_fetch(struct gv_peer *peer, const struct gv_head *head, struct
 	source->sink = head->b;
 	source->wanted = wanted;
 	conceal(&source->transfer);
+	if (!wanted) {
+		const struct gv_head verdict = { gv_wire_kind(GV_PACKET_DATA, 0), source->sink,
+						 gv_transfer_is_revoked(&source->transfer) ? EACCES
+											   : 0 };
+
+		gv_control_send(peer, &verdict, NULL, 0);
+		return;
+	}
 	gv_transfer_block(&source->transfer);
 	gv_peer_schedule(peer);
 }

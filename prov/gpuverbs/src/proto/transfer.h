@@ -17,6 +17,7 @@ struct gv_job {
 	size_t len;
 	struct gv_done *done;
 	const struct gv_region *window; /* NULL, or a region whose closing ends the transfer */
+	bool reads_window;		/* a sink's: the source may be closed under it */
 };
 
 struct gv_transfer;

@@ -14,7 +14,7 @@ enum gv_packet_type {
 	GV_PACKET_ATOMIC,  /* a: key; b: address; body: [CQ data] operands [comparands] */
 	GV_PACKET_NOTICE,  /* a: length; b: CQ data, of a write that the NIC has made */
 	GV_PACKET_REPLY,   /* a: requests answered; b and body: the last one's errno and result */
-	GV_PACKET_FETCH,   /* a: source; b: sink; body: length. Asks for an offer in packets */
+	GV_PACKET_FETCH,   /* a: source; b: sink; body: length. Asks for at least one DATA */
 	GV_PACKET_DATA,	   /* a: sink; b: errno; body: the next bytes */
 	GV_PACKET_FINISH,  /* a: source; b: errno */
 	GV_PACKET_TYPES
