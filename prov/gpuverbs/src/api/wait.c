@@ -11,6 +11,9 @@
 /* About what it costs to sleep and be woken. */
 #define SPIN_TIME (25 * GV_US)
 
+/* More calls than a thread makes on waking to find nothing, and few enough to cost little. */
+enum { FAVOURS = 32 };
+
 static void unlist(struct gv_sleeper *sleeper)
 {
 	if (sleeper->is_listed)
@@ -18,12 +21,29 @@ static void unlist(struct gv_sleeper *sleeper)
 	sleeper->is_listed = false;
 }
 
-static void wake_and_unlock(struct gv_domain *domain, bool all)
+static bool arm_links(const struct gv_domain *domain)
+{
+	for (size_t i = 0; i < domain->engines.count; i++)
+		if (gv_engine_arm(domain->engines.at[i]))
+			return false;
+	return true;
+}
+
+/* A thread woken from poll() makes calls, so two of them could wake each other for ever. */
+static bool arm_for(const struct gv_domain *domain, struct gv_sleeper *sleeper)
+{
+	if (!sleeper->favours || pthread_equal(sleeper->thread, pthread_self()))
+		return false;
+	sleeper->favours--;
+	return arm_links(domain);
+}
+
+static void wake_and_unlock(struct gv_domain *domain, bool disarmed)
 {
 	for (struct gv_sleeper *sleeper = LIST_FIRST(&domain->sleepers), *next; sleeper;
 	     sleeper = next) {
 		next = LIST_NEXT(sleeper, next);
-		if (all || sleeper->is_due(sleeper)) {
+		if (sleeper->is_due(sleeper) || (disarmed && !arm_for(domain, sleeper))) {
 			unlist(sleeper);
 			eventfd_write(sleeper->bell, 1);
 		}
@@ -48,9 +68,8 @@ static bool arm(struct gv_domain *domain, struct gv_sleeper *sleeper)
 {
 	eventfd_t rings;
 
-	for (size_t i = 0; i < domain->engines.count; i++)
-		if (gv_engine_arm(domain->engines.at[i]))
-			return false;
+	if (!arm_links(domain))
+		return false;
 	if (domain->locks) {
 		eventfd_read(sleeper->bell, &rings);
 		unlist(sleeper);
@@ -93,6 +112,7 @@ int gv_wait(struct gv_domain *domain, struct gv_sleeper *sleeper, int signal_fd,
 
 	sleeper->bell = -1;
 	sleeper->is_listed = false;
+	sleeper->favours = 0;
 	while (gv_engines_progress(&domain->engines), !sleeper->is_due(sleeper)) {
 		uint64_t now = gv_now(), left = deadline - now;
 		const struct timespec patience = { (time_t)(left / GV_SECOND),
@@ -204,6 +224,8 @@ int gv_waitable_try(struct gv_waitable *waitable)
 	gv_domain_lock(domain);
 	gv_engines_progress(&domain->engines);
 	if (!waitable->sleeper.is_due(&waitable->sleeper) && arm(domain, &waitable->sleeper)) {
+		waitable->sleeper.favours = FAVOURS;
+		waitable->sleeper.thread = pthread_self();
 		gv_domain_unlock_quietly(domain);
 		return 0;
 	}

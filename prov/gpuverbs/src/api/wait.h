@@ -10,6 +10,9 @@ struct gv_sleeper {
 	bool (*is_due)(struct gv_sleeper *sleeper); /* called under the domain's lock */
 	int bell;				    /* an eventfd */
 	bool is_listed;
+	/* How many more of other threads' calls will arm the links for it, and leave it asleep. */
+	unsigned favours;
+	pthread_t thread;
 	LIST_ENTRY(gv_sleeper) next;
 };
 
