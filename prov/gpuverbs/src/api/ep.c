@@ -210,6 +210,7 @@ static void configure(struct gv_endpoint *endpoint, struct gv_domain *domain,
 	engine->windows = &domain->windows;
 	engine->provider_keys = domain->mr_mode & FI_MR_PROV_KEY;
 	engine->ordered = info->tx_attr && info->tx_attr->msg_order & GV_COSTLY_ORDERS;
+	engine->orders_rma = info->tx_attr && info->tx_attr->msg_order & GV_RMA_ORDERS;
 	engine->names_sources = caps & FI_SOURCE;
 }
 

@@ -57,7 +57,8 @@ struct gv_engine {
 	uint64_t last_transfer;
 
 	bool provider_keys; /* peers' keys may carry their NICs' */
-	bool ordered;	    /* RMA must take effect in the order of posting */
+	bool ordered;	    /* a send must not pass earlier RMA */
+	bool orders_rma;    /* nor must other RMA */
 	bool names_sources; /* FI_SOURCE */
 	struct gv_name name;
 	struct gv_regcache *cache;

@@ -238,7 +238,7 @@ static bool must_wait(const struct gv_op *op)
 
 	if (op->flags & FI_FENCE)
 		return !TAILQ_EMPTY(&peer->asked) || !TAILQ_EMPTY(&peer->moving);
-	return peer->engine->ordered && peer->rma_moving;
+	return peer->rma_moving && (is_rma(op) ? peer->engine->orders_rma : peer->engine->ordered);
 }
 
 static void join_backlog(struct gv_op *op, bool first)
@@ -299,7 +299,7 @@ static GV_INLINE int try_post(struct gv_engine *engine, fi_addr_t addr, struct g
 
 	if (gv_unlikely(ret))
 		return ret;
-	ret = op->peer->clear && !must_wait(op) ? op->start(op) : -EAGAIN;
+	ret = !op->peer->backlog_len && !must_wait(op) ? op->start(op) : -EAGAIN;
 	return gv_unlikely(ret == -EAGAIN) ? defer(op) : ret;
 }
 

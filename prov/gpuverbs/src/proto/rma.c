@@ -61,7 +61,7 @@ static int start_native(struct gv_op *op, const struct gv_key *key)
 	unsigned flags = (key->gpu ? GV_FAR_GPU : 0) | (op->flags & FI_MORE ? GV_MORE : 0);
 
 	/* It would overtake the requests in flight. */
-	if (op->peer->engine->ordered && op->peer->rma_asked)
+	if (op->peer->engine->orders_rma && op->peer->rma_asked)
 		return -EAGAIN;
 	if (writes(op) && buffer->len <= GV_WRITE_COPY_MAX &&
 	    (op->flags & FI_INJECT || !gv_buffer_gpu(buffer)))
