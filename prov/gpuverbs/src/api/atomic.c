@@ -27,6 +27,7 @@ struct request {
 	enum fi_op op;
 	void *context;
 	uint64_t cq_data;
+	const struct gv_remote_pieces *pieces; /* instead of `addr` and `key`, or NULL */
 };
 
 /* The size of an element, or 0 if the family lacks this operation for the datatype. */
@@ -115,8 +116,13 @@ static ssize_t post_atomic(struct fid_ep *fid, const struct request *request, ui
 		gv_op_open(ep->engine, request->context,
 			   flags | FI_ATOMIC | (request->family == BASE ? FI_WRITE : FI_READ));
 
-	return gv_call_end(ep, op ? gv_post(ep, request->peer, op, describe(op, ep, request))
-				  : -FI_ENOMEM);
+	if (!op)
+		return gv_call_end(ep, -FI_ENOMEM);
+	ret = describe(op, ep, request);
+	if (request->pieces)
+		return gv_call_end(ep,
+				   gv_post_to_pieces(ep, request->peer, op, request->pieces, ret));
+	return gv_call_end(ep, gv_post(ep, request->peer, op, ret));
 }
 
 static ssize_t post_msg(struct fid_ep *fid, enum family family, const struct fi_msg_atomic *msg,
@@ -126,20 +132,14 @@ static ssize_t post_msg(struct fid_ep *fid, enum family family, const struct fi_
 
 	if (ret)
 		return ret;
-	if (msg->rma_iov_count != 1 || !msg->rma_iov)
-		return gv_refuse_call(-FI_EINVAL, "it needs exactly one remote piece");
 
-	const struct request request = { family,
-					 { msg->msg_iov, msg->desc, msg->iov_count },
-					 comparands,
-					 results,
-					 msg->addr,
-					 msg->rma_iov->addr,
-					 msg->rma_iov->key,
-					 msg->datatype,
-					 msg->op,
-					 msg->context,
-					 msg->data };
+	const struct gv_remote_pieces remote = { msg->rma_iov, msg->rma_iov_count,
+						 gv_atomic_size(msg->datatype, msg->op) };
+	const struct request request = { family,     { msg->msg_iov, msg->desc, msg->iov_count },
+					 comparands, results,
+					 msg->addr,  .datatype = msg->datatype,
+					 msg->op,    msg->context,
+					 msg->data,  &remote };
 
 	return post_atomic(fid, &request, flags);
 }

@@ -54,7 +54,7 @@ void gv_attributes_offer(struct fi_info *info, bool has_port)
 					      .inject_size = GV_INJECT_MAX,
 					      .size = QUEUE_SIZE,
 					      .iov_limit = GV_IOV_MAX,
-					      .rma_iov_limit = 1 };
+					      .rma_iov_limit = GV_REMOTE_IOV_MAX };
 	*info->rx_attr = (struct fi_rx_attr){ .msg_order = GV_FREE_ORDERS,
 					      .size = QUEUE_SIZE,
 					      .iov_limit = GV_IOV_MAX };

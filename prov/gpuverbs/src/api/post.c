@@ -5,6 +5,7 @@
 #include "api/cntr.h"
 #include "api/mr.h"
 #include "base/log.h"
+#include "proto/parts.h"
 
 GV_COLD int gv_refuse_call(int err, const char *why)
 {
@@ -66,4 +67,50 @@ int gv_post(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret)
 		       ?: gv_refuse_call(
 				  -FI_EINVAL,
 				  "FI_TRIGGER needs a threshold on one of the domain's counters");
+}
+
+static struct fi_rma_iov piece_at(const struct gv_remote_pieces *remote, size_t index)
+{
+	struct fi_rma_iov piece;
+
+	memcpy(&piece, (const char *)remote->list + index * sizeof(piece), sizeof(piece));
+	if (__builtin_mul_overflow(piece.len, remote->unit, &piece.len))
+		piece.len = SIZE_MAX;
+	return piece;
+}
+
+/* Keeps as much of the remote memory as the operation covers. An empty one goes to the first. */
+static int aim(struct gv_op *op, const struct gv_remote_pieces *remote)
+{
+	struct gv_op_parts *parts = &op->parts;
+	size_t left = gv_op_remote_len(op);
+
+	if (!remote->list || !remote->count || remote->count > GV_REMOTE_IOV_MAX)
+		return gv_refuse_call(-FI_EINVAL, "it needs from 1 to rma_iov_limit remote pieces");
+	parts->count = 0;
+	for (size_t i = 0; !i || (left && i < remote->count); i++) {
+		struct fi_rma_iov *piece = &parts->pieces[parts->count];
+
+		*piece = piece_at(remote, i);
+		piece->len = gv_min(piece->len, left);
+		left -= piece->len;
+		parts->count += piece->len > 0;
+	}
+	if (left)
+		return gv_refuse_call(-FI_EINVAL, "its remote memory is shorter than its local");
+	op->head.a = parts->pieces[0].key;
+	op->head.b = parts->pieces[0].addr;
+	return 0;
+}
+
+int gv_post_to_pieces(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op,
+		      const struct gv_remote_pieces *remote, int ret)
+{
+	ret = ret ?: aim(op, remote);
+	if (gv_likely(ret || op->parts.count <= 1))
+		return gv_post(ep, addr, op, ret);
+	gv_parts_plan(op);
+	ret = gv_post(ep, addr, op, 0);
+	gv_engine_do_chores(ep->engine); /* which starts the parts */
+	return ret;
 }

@@ -52,3 +52,14 @@ int gv_buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep, struct gv_p
 
 /* Posts an operation, now or by its trigger; or closes it if `ret` is an error already. */
 int gv_post(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret);
+
+/* Remote memory as a message call gives it. */
+struct gv_remote_pieces {
+	const void *list; /* of fi_rma_iov or fi_rma_ioc, which are laid out alike */
+	size_t count;
+	size_t unit; /* of their lengths, in bytes */
+};
+
+/* As gv_post(), for a read, write or atomic that has no key and address yet. */
+int gv_post_to_pieces(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op,
+		      const struct gv_remote_pieces *remote, int ret);

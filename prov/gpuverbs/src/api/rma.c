@@ -7,7 +7,7 @@
 struct target {
 	fi_addr_t peer;
 	uint64_t addr, key;
-	size_t len; /* SIZE_MAX where the call gives none */
+	const struct gv_remote_pieces *pieces; /* instead of those two, or NULL */
 };
 
 static ssize_t post_rma(struct fid_ep *fid, struct gv_pieces pieces, struct target target,
@@ -33,29 +33,27 @@ static ssize_t post_rma(struct fid_ep *fid, struct gv_pieces pieces, struct targ
 				     target.key, target.addr };
 	op->cq_data = cq_data;
 	ret = gv_buffer_from(buffer, ep, pieces, GV_IOV_MAX);
-	if (!ret && buffer->len > target.len)
-		ret = gv_refuse_call(-FI_EINVAL, "its remote memory is shorter than its local");
+	if (target.pieces)
+		return gv_call_end(ep, gv_post_to_pieces(ep, target.peer, op, target.pieces, ret));
 	return gv_call_end(ep, gv_post(ep, target.peer, op, ret));
 }
 
 static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
 			uint64_t direction)
 {
-	const struct fi_rma_iov *far = msg->rma_iov;
+	const struct gv_remote_pieces remote = { msg->rma_iov, msg->rma_iov_count, 1 };
 	int ret = gv_tx_flags(gv_ep_of(fid), &flags);
 
-	if (!ret && (msg->rma_iov_count != 1 || !far))
-		ret = gv_refuse_call(-FI_EINVAL, "it needs exactly one remote piece");
-	return ret
-		       ?: post_rma(fid,
-				   (struct gv_pieces){ msg->msg_iov, msg->desc, msg->iov_count },
-				   (struct target){ msg->addr, far->addr, far->key, far->len },
-				   msg->data, msg->context, flags | direction);
+	if (ret)
+		return ret;
+	return post_rma(fid, (struct gv_pieces){ msg->msg_iov, msg->desc, msg->iov_count },
+			(struct target){ msg->addr, .pieces = &remote }, msg->data, msg->context,
+			flags | direction);
 }
 
 static struct target at(fi_addr_t peer, uint64_t addr, uint64_t key)
 {
-	return (struct target){ peer, addr, key, SIZE_MAX };
+	return (struct target){ peer, addr, key, NULL };
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,

@@ -1,5 +1,6 @@
 #include "proto/op.h"
 
+#include "proto/parts.h"
 #include "proto/transfer.h"
 
 static bool is_rma(const struct gv_op *op)
@@ -11,7 +12,10 @@ void gv_op_finish(struct gv_op *op, int err)
 {
 	struct gv_engine *engine = op->peer->engine;
 
-	gv_engine_report(engine, op->context, op->flags, err);
+	if (gv_unlikely(op->is_part))
+		gv_parts_end_one(op->context, err);
+	else
+		gv_engine_report(engine, op->context, op->flags, err);
 	gv_op_close(engine, op);
 }
 
@@ -345,17 +349,20 @@ void gv_ops_abort(struct gv_peer *peer, int err)
 		gv_op_finish(op, err);
 }
 
-static bool any_injected(const struct gv_ops *ops)
+static bool any_injected(const struct gv_ops *ops, bool parts_only)
 {
 	const struct gv_op *op;
 
 	TAILQ_FOREACH(op, ops, next)
-		if (op->flags & FI_INJECT && !(op->flags & FI_MATCH_COMPLETE))
+		if (op->flags & FI_INJECT && !(op->flags & FI_MATCH_COMPLETE) &&
+		    (op->is_part || !parts_only))
 			return true;
 	return false;
 }
 
 bool gv_ops_any_injected(const struct gv_peer *peer)
 {
-	return any_injected(&peer->backlog) || any_injected(&peer->moving);
+	/* A request that has left needs no more of us, unless a notice must follow it. */
+	return any_injected(&peer->backlog, false) || any_injected(&peer->moving, false) ||
+	       any_injected(&peer->asked, true);
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <rdma/fi_rma.h>
+
 #include "proto/buffer.h"
 #include "proto/peer.h"
 
@@ -12,6 +14,14 @@ enum { GV_INJECT_MAX = GV_PACKET_MIN };
 
 /* Past this many unstarted operations to one peer, posting gives -EAGAIN. */
 enum { GV_BACKLOG_MAX = 65536 };
+
+/* See parts.h. */
+struct gv_op_parts {
+	int (*start)(struct gv_op *part);
+	struct fi_rma_iov pieces[GV_REMOTE_IOV_MAX]; /* none empty; they add up to the operation */
+	unsigned count, unfinished;
+	int err;
+};
 
 struct gv_op {
 	TAILQ_ENTRY(gv_op) next;
@@ -25,6 +35,7 @@ struct gv_op {
 	uint64_t flags;	     /* libfabric's: the completion's, and the caller's */
 	struct gv_head head; /* of its packet */
 	bool is_served;	     /* the target must serve it, although the key is the NIC's */
+	bool is_part;	     /* of the operation that is its context */
 	uint64_t cq_data;
 	struct gv_buffer payload; /* what goes to the peer */
 	struct gv_buffer result;  /* what comes back */
@@ -33,7 +44,14 @@ struct gv_op {
 		struct gv_done done;
 		struct gv_op_trigger *trigger;
 	};
+	struct gv_op_parts parts;
 };
+
+/* How much of the target's memory a read, write or atomic covers. */
+static inline size_t gv_op_remote_len(const struct gv_op *op)
+{
+	return op->result.len ?: op->payload.len;
+}
 
 /* An operation with empty buffers, for the caller to fill in and post; or NULL. */
 static inline struct gv_op *gv_op_open(struct gv_engine *engine, void *context, uint64_t flags)
@@ -43,7 +61,7 @@ static inline struct gv_op *gv_op_open(struct gv_engine *engine, void *context, 
 	if (op) {
 		op->context = context;
 		op->flags = flags;
-		op->is_served = false;
+		op->is_served = op->is_part = false;
 		op->copy = NULL;
 		op->payload.len = op->result.len = 0;
 		op->payload.count = op->result.count = 0;

@@ -27,8 +27,8 @@ static void on_native_done(struct gv_done *done, int err)
 	if (gv_likely(!err))
 		*(writes(op) ? &peer->traffic.sent : &peer->traffic.received) += len;
 	if (!err && op->head.kind & GV_WIRE_CQ_DATA) {
-		const struct gv_head notice = { gv_wire_kind(GV_PACKET_NOTICE, 0), len,
-						op->cq_data };
+		const struct gv_head notice = { gv_wire_kind(GV_PACKET_NOTICE, GV_WIRE_CQ_DATA),
+						len, op->cq_data };
 
 		gv_control_send(peer, &notice, NULL, 0);
 	}

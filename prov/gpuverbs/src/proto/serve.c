@@ -8,6 +8,7 @@
 struct access {
 	uint64_t flags; /* FI_RMA or FI_ATOMIC; FI_REMOTE_READ, _WRITE and _CQ_DATA */
 	uint64_t len, cq_data;
+	bool is_part;
 };
 
 /* An access that outlasts its packet. */
@@ -19,15 +20,33 @@ struct long_access {
 	struct gv_done done;
 };
 
-static void report(struct gv_peer *peer, const struct gv_window *window,
-		   const struct access *access)
+/* An atomic that fetches is reported as a read, whatever else it does. */
+static struct access access_for(const struct gv_head *head, uint64_t flags)
+{
+	bool reads = flags & FI_REMOTE_READ || head->kind & GV_WIRE_FETCHING;
+
+	return (struct access){ flags | (reads ? FI_REMOTE_READ : FI_REMOTE_WRITE) |
+					(head->kind & GV_WIRE_CQ_DATA),
+				.is_part = head->kind & GV_WIRE_PART };
+}
+
+static void count_change(const struct gv_window *changed)
+{
+	if (changed && changed->counter)
+		changed->counter->successes++;
+}
+
+/* `changed` may be NULL. */
+static GV_INLINE void report(struct gv_peer *peer, const struct gv_window *changed,
+			     const struct access *access)
 {
 	struct gv_engine *engine = peer->engine;
 	bool wrote = access->flags & FI_REMOTE_WRITE;
 
+	if (gv_unlikely(access->is_part))
+		return;
 	engine->counters[wrote ? GV_COUNT_REMOTE_WRITE : GV_COUNT_REMOTE_READ]->successes++;
-	if (wrote && window && window->counter)
-		window->counter->successes++;
+	count_change(changed);
 	if (access->flags & FI_REMOTE_CQ_DATA && engine->received)
 		*gv_completions_add(engine->received) = (struct gv_completion){
 			.entry = { .flags = access->flags,
@@ -42,8 +61,11 @@ static void finish_long_access(struct gv_done *done, int err)
 	struct long_access *self = gv_container_of(done, struct long_access, done);
 	struct gv_peer *peer = self->peer;
 
+	bool wrote = self->access.flags & FI_REMOTE_WRITE;
+
 	if (!err && !self->buffer.one.region->closed)
-		report(peer, gv_window_find(peer->engine->windows, self->key), &self->access);
+		report(peer, wrote ? gv_window_find(peer->engine->windows, self->key) : NULL,
+		       &self->access);
 	gv_buffer_close(&self->buffer);
 	free(self);
 }
@@ -65,10 +87,8 @@ static bool open_long_access(struct gv_peer *peer, uint64_t key, const struct ac
 static bool take_cq_data(struct gv_peer *peer, const struct gv_head *head, struct gv_body *body,
 			 struct access *access)
 {
-	if (gv_likely(!(head->kind & GV_WIRE_CQ_DATA)))
-		return true;
-	access->flags |= FI_REMOTE_CQ_DATA;
-	if (gv_body_take(body, &access->cq_data, sizeof(access->cq_data)))
+	if (gv_likely(!(head->kind & GV_WIRE_CQ_DATA)) ||
+	    gv_body_take(body, &access->cq_data, sizeof(access->cq_data)))
 		return true;
 	gv_peer_drop(peer, -EPROTO, "its request lacks the CQ data that it announced");
 	return false;
@@ -108,7 +128,7 @@ static GV_NOINLINE void serve_offered_write(struct gv_peer *peer, const struct g
 
 void gv_serve_write(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
 {
-	struct access access = { .flags = FI_RMA | FI_REMOTE_WRITE };
+	struct access access = access_for(head, FI_RMA);
 	struct gv_span span;
 
 	if (!take_cq_data(peer, head, &body, &access))
@@ -161,7 +181,7 @@ static int send_result(struct gv_peer *peer, const struct access *access,
 
 void gv_serve_read(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
 {
-	struct access access = { .flags = FI_RMA | FI_REMOTE_READ };
+	struct access access = access_for(head, FI_RMA | FI_REMOTE_READ);
 	struct gv_span span;
 	int err;
 
@@ -201,7 +221,7 @@ static bool read_atomic(const struct gv_head *head, struct gv_body body, struct 
 
 void gv_serve_atomic(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
 {
-	struct access access = { .flags = FI_ATOMIC };
+	struct access access = access_for(head, FI_ATOMIC);
 	struct gv_atomic atomic = { 0 };
 	char *before = peer->engine->scratch;
 	struct gv_span span;
@@ -219,11 +239,10 @@ void gv_serve_atomic(struct gv_peer *peer, const struct gv_head *head, struct gv
 	int err = window ? gv_atomic_apply(&atomic, &span, before, &peer->traffic.staged) : -EACCES;
 
 	if (!err) {
-		access.flags |= modifies ? FI_REMOTE_WRITE : FI_REMOTE_READ;
 		access.len = atomic.len;
 		peer->traffic.received += modifies ? body.len : 0;
 		peer->traffic.sent += fetches ? atomic.len : 0;
-		report(peer, window, &access);
+		report(peer, modifies ? window : NULL, &access);
 	}
 	if (fetches)
 		gv_control_reply(peer, err, 0, before, atomic.len);
@@ -233,8 +252,13 @@ void gv_serve_atomic(struct gv_peer *peer, const struct gv_head *head, struct gv
 
 void gv_serve_notice(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
 {
-	const struct access access = { FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, head->a,
-				       head->b };
+	struct access access =
+		access_for(head, head->kind & GV_WIRE_OF_ATOMIC ? FI_ATOMIC : FI_RMA);
+	uint64_t key;
 
+	access.len = head->a;
+	access.cq_data = head->b;
+	while (gv_body_take(&body, &key, sizeof(key)))
+		count_change(gv_window_find(peer->engine->windows, key));
 	report(peer, NULL, &access);
 }

@@ -12,7 +12,7 @@ enum gv_packet_type {
 	GV_PACKET_WRITE,   /* a: key; b: address; body: [CQ data] payload, or an offer */
 	GV_PACKET_READ,	   /* a: key; b: address; body: length */
 	GV_PACKET_ATOMIC,  /* a: key; b: address; body: [CQ data] operands [comparands] */
-	GV_PACKET_NOTICE,  /* a: length; b: CQ data, of a write that the NIC has made */
+	GV_PACKET_NOTICE,  /* a: length; b: CQ data; body: keys to count. Of a finished access */
 	GV_PACKET_REPLY,   /* a: requests answered; b and body: the last one's errno and result */
 	GV_PACKET_FETCH,   /* a: source; b: sink; body: length. Asks for at least one DATA */
 	GV_PACKET_DATA,	   /* a: sink; b: errno; body: the next bytes */
@@ -27,6 +27,8 @@ enum {
 	GV_WIRE_OFFER = 1 << 2,
 	GV_WIRE_TAGGED = FI_TAGGED,
 	GV_WIRE_FETCHING = 1 << 4,
+	GV_WIRE_PART = 1 << 15,	     /* the target does not report it: a notice will follow */
+	GV_WIRE_OF_ATOMIC = 1 << 16, /* a notice's */
 	GV_WIRE_CQ_DATA = FI_REMOTE_CQ_DATA,
 	GV_WIRE_COMPLETION_FLAGS = GV_WIRE_UNTAGGED | GV_WIRE_TAGGED | GV_WIRE_CQ_DATA,
 
@@ -36,8 +38,8 @@ enum {
 	GV_WIRE_TYPE_SHIFT = 24,
 };
 
-/* How many pieces a buffer may have. */
-enum { GV_IOV_MAX = 8 };
+/* How many pieces a buffer may have, and an operation's remote memory. */
+enum { GV_IOV_MAX = 8, GV_REMOTE_IOV_MAX = 4 };
 
 /* Bytes that wait at their source. With no pieces, they can only be fetched in packets. */
 struct gv_offer {
