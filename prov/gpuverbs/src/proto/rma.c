@@ -88,6 +88,8 @@ static bool can_be_native(const struct gv_op *op, struct gv_key *key)
 	    !local_buffer(op)->len || !gv_key_decode(op->head.a, key) ||
 	    !(key->access & (writes(op) ? GV_REMOTE_WRITE : GV_REMOTE_READ)))
 		return false;
+	if (op->head.b > UINT64_MAX - key->bias - local_buffer(op)->len)
+		return false;
 	/* Only the target can say that the messages before a fence were delivered. */
 	if (op->flags & FI_FENCE && op->flags & FI_DELIVERY_COMPLETE && peer->unproven)
 		return false;
