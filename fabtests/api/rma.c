@@ -1,98 +1,10 @@
 /* fi_read, fi_write and their counters. SENDER is the initiator and RECEIVER the target. */
-#include "harness/transfer.h"
+#include "harness/output.h"
+#include "harness/window.h"
 
-#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#include <stdlib.h>
+
 #define OFFSET ((size_t)13)
-
-enum form { PLAIN, VECTOR, MESSAGE, INJECT_FLAG, INJECT, FORMS };
-
-struct remote {
-	uint64_t address, key;
-};
-
-/* The buffer and its registration exist at the target only. */
-struct window {
-	struct buffer *buffer;
-	struct fid_mr *mr;
-	struct remote remote;
-};
-
-static struct window window_open(struct endpoint *ep, size_t len, uint64_t access, uint64_t key)
-{
-	struct remote all[MAX_RANKS];
-	struct window window = { 0 };
-
-	if (rank == RECEIVER) {
-		window.buffer = buffer_new(ep, len);
-		must(buffer_register(ep, window.buffer, access, key, &window.mr));
-		window.remote.key = fi_mr_key(window.mr);
-		if (ep->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)
-			window.remote.address = (uintptr_t)window.buffer->data;
-	}
-	allgather(&window.remote, all, sizeof(window.remote));
-	window.remote = all[RECEIVER];
-	return window;
-}
-
-static void window_close(struct window *window)
-{
-	barrier();
-	if (window->mr)
-		must(fi_close(&window->mr->fid));
-	window->mr = NULL;
-	barrier();
-}
-
-static struct remote at(const struct window *window, size_t offset)
-{
-	return (struct remote){ window->remote.address + offset, window->remote.key };
-}
-
-/* The direction is FI_READ or FI_WRITE. The flags are for the message forms. */
-static ssize_t rma(struct endpoint *ep, uint64_t direction, enum form form, struct buffer *b,
-		   struct remote r, uint64_t flags)
-{
-	const fi_addr_t target = ep->peer[RECEIVER];
-	const struct iovec iov = { b->data, b->len };
-	const struct fi_rma_iov rma_iov = { r.address, b->len, r.key };
-	const struct fi_msg_rma msg = { &iov, &b->desc, 1, target, &rma_iov, 1, b, 0 };
-	const bool reading = direction == FI_READ;
-
-	switch (form) {
-	case PLAIN:
-		if (reading)
-			return fi_read(ep->fid, b->data, b->len, b->desc, target, r.address, r.key,
-				       b);
-		return fi_write(ep->fid, b->data, b->len, b->desc, target, r.address, r.key, b);
-	case VECTOR:
-		return (reading ? fi_readv : fi_writev)(ep->fid, &iov, &b->desc, 1, target,
-							r.address, r.key, b);
-	case INJECT:
-		return fi_inject_write(ep->fid, b->data, b->len, target, r.address, r.key);
-	case INJECT_FLAG:
-		return fi_writemsg(ep->fid, &msg, flags | FI_INJECT);
-	default:
-		return (reading ? fi_readmsg : fi_writemsg)(ep->fid, &msg, flags);
-	}
-}
-
-/* Does one operation and waits for its counter to go up by exactly one. */
-static void counted(struct endpoint *ep, uint64_t direction, enum form form, struct buffer *buffer,
-		    struct remote remote)
-{
-	struct fid_cntr *counter = direction == FI_READ ? ep->reads : ep->writes;
-	const uint64_t before = fi_cntr_read(counter), errors = fi_cntr_readerr(counter);
-
-	post(rma(ep, direction, form, buffer, remote, 0));
-	if (form >= INJECT_FLAG)
-		buffer_wipe(buffer);
-	while (fi_cntr_read(counter) == before && fi_cntr_readerr(counter) == errors)
-		progress();
-	if (form != INJECT)
-		check_eq(await_success(ep, buffer).entry.flags & (FI_RMA | FI_READ | FI_WRITE),
-			 FI_RMA | direction);
-	check_eq(fi_cntr_read(counter), before + 1);
-}
 
 static void write_and_read_back(struct endpoint *ep, struct window *window, enum form form,
 				size_t len)
@@ -181,20 +93,6 @@ static void try_sleeping_target(struct endpoint *ep, enum form form, size_t len)
 	window_close(&window);
 }
 
-static void with_both_kinds_of_key(void (*try)(struct endpoint *ep), bool selective)
-{
-	for (int caller_keys = 0; caller_keys <= 1; caller_keys++) {
-		struct endpoint *ep = join(&(struct config){ .caller_keys = caller_keys,
-							     .selective = selective,
-							     .counters = COUNTERS_BEFORE_ENABLE });
-
-		await_arrivals(ep, SENDER, RECEIVER);
-		try(ep);
-		barrier();
-		endpoint_close(ep);
-	}
-}
-
 static void try_visibility(struct endpoint *ep)
 {
 	try_sleeping_target(ep, INJECT, SMALL);
@@ -204,7 +102,7 @@ static void try_visibility(struct endpoint *ep)
 
 TEST(counted_write_is_visible_at_the_target, 2, .gpuverbs_only = true)
 {
-	with_both_kinds_of_key(try_visibility, true);
+	with_both_kinds_of_key(try_visibility, (struct config){ .selective = true });
 }
 
 static void try_burst(struct endpoint *ep)
@@ -234,81 +132,163 @@ static void try_burst(struct endpoint *ep)
 
 TEST(bursts_are_counted_exactly, 2)
 {
-	with_both_kinds_of_key(try_burst, true);
+	with_both_kinds_of_key(try_burst, (struct config){ .selective = true });
 }
 
-static void check_refused(struct endpoint *ep, const char *what, uint64_t directions, size_t len,
-			  struct remote remote)
+static void write_with_data(struct endpoint *ep, enum form form, struct buffer *b, struct remote r,
+			    uint64_t data)
 {
-	if (rank != SENDER)
+	const fi_addr_t target = ep->peer[RECEIVER];
+	const struct iovec iov = { b->data, b->len };
+	const struct fi_rma_iov far = { r.address, b->len, r.key };
+	const struct fi_msg_rma msg = { &iov, &b->desc, 1, target, &far, 1, b, data };
+
+	if (form == INJECT) {
+		post(fi_inject_writedata(ep->fid, b->data, b->len, data, target, r.address, r.key));
+		buffer_wipe(b);
 		return;
-	for (uint64_t direction = FI_READ; direction <= FI_WRITE; direction <<= 1) {
-		struct fid_cntr *counter = direction == FI_READ ? ep->reads : ep->writes;
-		const uint64_t done = fi_cntr_read(counter), failed = fi_cntr_readerr(counter);
-		struct buffer *buffer;
-
-		if (!(direction & directions))
-			continue;
-		note("%s, %s of %zu bytes, mr_mode %#x", what,
-		     direction == FI_READ ? "read" : "write", len, ep->info->domain_attr->mr_mode);
-		buffer = payload_new(ep, len, 0);
-		post(rma(ep, direction, MESSAGE, buffer, remote, FI_DELIVERY_COMPLETE));
-		check(await(ep, buffer).entry.err);
-		check_eq(fi_cntr_readerr(counter), failed + 1);
-		check_eq(fi_cntr_read(counter), done);
-		buffer_check_guards(buffer);
-		buffer_free(buffer);
 	}
+	if (form == PLAIN)
+		post(fi_writedata(ep->fid, b->data, b->len, b->desc, data, target, r.address, r.key,
+				  b));
+	else
+		post(fi_writemsg(ep->fid, &msg, FI_REMOTE_CQ_DATA));
+	check_eq(await_success(ep, b).entry.flags, FI_RMA | FI_WRITE);
 }
 
-static void check_untouched(struct window *window)
+static void try_cq_data_once(struct endpoint *ep, struct window *window, enum form form, size_t len)
 {
-	window_close(window);
+	const uint64_t data = ~(len * FORMS + form);
+
+	note("form %d, %zu bytes", form, len);
+	if (rank == SENDER) {
+		write_with_data(ep, form, payload_new(ep, len, data), window->remote, data);
+	} else {
+		const struct completion done = await_success(ep, NULL);
+
+		buffer_check(window->buffer, len, data);
+		check_eq(done.entry.flags, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
+		check_eq(done.entry.len, len);
+		check_eq(done.entry.data, data);
+		check_eq(done.source, ep->peer[SENDER]);
+	}
+	barrier();
+}
+
+static void try_cq_data(struct endpoint *ep)
+{
+	const size_t inject_size = ep->info->tx_attr->inject_size;
+	const size_t sizes[] = { 0, SMALL, MEDIUM, inject_size, LONG };
+	struct window window = window_open(ep, LONG, FI_REMOTE_WRITE, 1);
+	struct buffer *unused = buffer_new(ep, LONG);
+
+	post(fi_recv(ep->fid, unused->data, LONG, unused->desc, FI_ADDR_UNSPEC, unused));
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		try_cq_data_once(ep, &window, PLAIN, sizes[i]);
+		try_cq_data_once(ep, &window, MESSAGE, sizes[i]);
+		if (sizes[i] <= inject_size)
+			try_cq_data_once(ep, &window, INJECT, sizes[i]);
+	}
+	must(fi_cancel(&ep->fid->fid, unused));
+	await_error(ep, unused, FI_ECANCELED);
+	window_close(&window);
+}
+
+TEST(cq_data_reports_the_length_and_consumes_no_receive, 2, .gpuverbs_only = true)
+{
+	with_both_kinds_of_key(try_cq_data, (struct config){ 0 });
+}
+
+/* The target makes no call between giving its key and checking its memory. */
+static void try_passive_target(const struct config *config)
+{
+	struct endpoint *ep = join(config);
+	struct window window = window_open(ep, OFFSET + LONG, REMOTE_ACCESS, 1);
+	const size_t sizes[] = { SMALL, MEDIUM, LONG };
+
+	barrier_without_polling();
+	for (size_t i = 0; rank == SENDER && i < ARRAY_SIZE(sizes); i++) {
+		struct buffer *copy = buffer_new(ep, sizes[i]);
+
+		note("%zu bytes, mr_mode %#x", sizes[i], ep->info->domain_attr->mr_mode);
+		counted(ep, FI_WRITE, i ? PLAIN : INJECT, payload_new(ep, sizes[i], i),
+			at(&window, OFFSET));
+		counted(ep, FI_READ, PLAIN, copy, at(&window, OFFSET));
+		buffer_check(copy, sizes[i], i);
+	}
+	barrier_without_polling();
 	if (rank == RECEIVER)
-		buffer_check(window->buffer, 0, 0);
+		buffer_check_part(window.buffer, OFFSET, LONG, ARRAY_SIZE(sizes) - 1);
+	window_close(&window);
+	endpoint_close(ep);
 }
 
-static void try_wrong_keys(struct endpoint *ep)
+TEST(provider_keys_need_nothing_of_the_target, 2, .gpuverbs_only = true)
 {
-	struct window window = window_open(ep, LARGE, REMOTE_ACCESS, 7);
+	need_bed("mlx5 verbs rxe");
+	try_passive_target(&(struct config){ .counters = COUNTERS_BEFORE_ENABLE });
+	try_passive_target(
+		&(struct config){ .mr_mode = FI_MR_PROV_KEY, .counters = COUNTERS_BEFORE_ENABLE });
+}
 
-	for (int bit = 0; bit < 64; bit += 3) {
-		struct remote wrong = { window.remote.address, window.remote.key ^ 1ULL << bit };
+TEST(automatic_progress_serves_a_target_that_makes_no_call, 2, .gpuverbs_only = true)
+{
+	try_passive_target(&(struct config){
+		.caller_keys = true, .auto_progress = true, .counters = COUNTERS_BEFORE_ENABLE });
+}
 
-		check_refused(ep, "wrong key", FI_READ | FI_WRITE, bit % 21 ? SMALL : LARGE, wrong);
+/* Whoever gets the bytes moves them: the target of a write, and the initiator of a read. */
+TEST(long_transfers_under_caller_keys_are_not_copied, 2, HOST_ONLY, .gpuverbs_only = true)
+{
+	const char *link = on_bed("rxe") ? "verbs" : options.bed;
+
+	need_bed("shm mlx5 verbs rxe");
+	if (options.deny_cross_memory)
+		skip("without cross-memory calls, the shm link copies twice");
+	setenv("FI_GPUVERBS_STATS", "1", 1);
+
+	struct endpoint *ep =
+		join(&(struct config){ .caller_keys = true, .counters = COUNTERS_BEFORE_ENABLE });
+	struct window window = window_open(ep, OFFSET + LARGE, REMOTE_ACCESS, 1);
+
+	write_and_read_back(ep, &window, PLAIN, LARGE);
+	window_close(&window);
+	close_for_stats(ep);
+	check_eq(link_stat(link, "zcopy_bytes"), LARGE);
+}
+
+static int granted_mr_mode(int offered)
+{
+	struct fi_info *hints = hints_new(FI_RMA), *info;
+	int granted;
+
+	hints->domain_attr->mr_mode = offered;
+	info = discover(hints);
+	granted = info->domain_attr->mr_mode;
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+	return granted;
+}
+
+TEST(any_subset_of_mr_mode_serves, 2, .gpuverbs_only = true)
+{
+	const int never_needed = FI_MR_LOCAL | FI_MR_RAW | FI_MR_MMU_NOTIFY | FI_MR_RMA_EVENT |
+				 FI_MR_ENDPOINT | FI_MR_HMEM;
+
+	for (int offered = never_needed | MR_BASIC; offered && rank == SENDER && on_bed("shm");
+	     offered = (offered - 1) & (never_needed | MR_BASIC))
+		check_eq(granted_mr_mode(offered), offered & MR_BASIC);
+
+	for (int mode = MR_BASIC, left = 8; left--; mode = (mode - 1) & MR_BASIC) {
+		struct endpoint *ep = join(&(struct config){ .mr_mode = mode | never_needed,
+							     .counters = COUNTERS_BEFORE_ENABLE });
+		struct window window = window_open(ep, OFFSET + LONG, REMOTE_ACCESS, 77);
+
+		check_eq(ep->info->domain_attr->mr_mode, mode);
+		check(mode & FI_MR_PROV_KEY || window.remote.key == 77);
+		write_and_read_back(ep, &window, INJECT, SMALL);
+		write_and_read_back(ep, &window, PLAIN, LONG);
+		window_close(&window);
+		endpoint_close(ep);
 	}
-	check_untouched(&window);
-	check_traffic(ep, SENDER, RECEIVER);
-}
-
-TEST(wrong_key_is_an_error, 2, .gpuverbs_only = true)
-{
-	with_both_kinds_of_key(try_wrong_keys, false);
-}
-
-static void try_wrong_access(struct endpoint *ep)
-{
-	for (size_t len = SMALL; len <= LARGE; len += LARGE - SMALL) {
-		struct window open = window_open(ep, len, REMOTE_ACCESS, 1);
-		struct window read_only = window_open(ep, len, FI_REMOTE_READ, 2);
-		struct window write_only = window_open(ep, len, FI_REMOTE_WRITE, 3);
-
-		check_refused(ep, "past the end", FI_READ | FI_WRITE, len, at(&open, 1));
-		check_refused(ep, "before the start", FI_READ | FI_WRITE, len, at(&open, -1));
-		check_refused(ep, "no right", FI_WRITE, len, read_only.remote);
-		check_refused(ep, "no right", FI_READ, len, write_only.remote);
-		if (rank == SENDER)
-			counted(ep, FI_READ, PLAIN, buffer_new(ep, len), open.remote);
-		window_close(&open);
-		check_refused(ep, "closed region", FI_READ | FI_WRITE, len, open.remote);
-		check_untouched(&open);
-		check_untouched(&read_only);
-		check_untouched(&write_only);
-	}
-	check_traffic(ep, SENDER, RECEIVER);
-}
-
-TEST(wrong_range_right_or_closed_region_is_an_error, 2, .gpuverbs_only = true)
-{
-	with_both_kinds_of_key(try_wrong_access, false);
 }

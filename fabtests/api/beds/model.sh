@@ -1,2 +1,2 @@
 #!/bin/bash
-exec "$GV_SOURCE/fabtests/api/run" model discovery/ settings/ paths/
+exec "$GV_SOURCE/fabtests/api/run" model discovery/ settings/ paths/ atomics/peers waiting/

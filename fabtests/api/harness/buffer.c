@@ -8,6 +8,7 @@
 enum { GUARD = 64, MAX_SKEW = 15, BLANK = 0x5a };
 
 static enum descriptor descriptors;
+static bool aligned;
 
 /* The top bit keeps every byte of a payload apart from a blank one. */
 static unsigned char pattern_at(uint64_t place)
@@ -109,6 +110,11 @@ void describe_buffers(enum descriptor choice)
 	descriptors = choice;
 }
 
+void align_buffers(void)
+{
+	aligned = true;
+}
+
 static void describe(struct endpoint *ep, struct buffer *buffer)
 {
 	static uint64_t key = 1 << 24; /* clear of the keys that tests choose */
@@ -135,7 +141,8 @@ struct buffer *buffer_new(struct endpoint *ep, size_t len)
 	buffer->allocation = rank_on_gpu() ? gpu_alloc(size) : malloc(size);
 	check(buffer->allocation);
 	make_blank(buffer->allocation, size);
-	buffer->data = buffer->allocation + GUARD + (choose(2) ? choose(MAX_SKEW + 1) : 0);
+	buffer->data =
+		buffer->allocation + GUARD + (!aligned && choose(2) ? choose(MAX_SKEW + 1) : 0);
 	buffer->len = len;
 	if (len && (descriptors == SOMETIMES_DESCRIBED ? choose(2) : descriptors == DESCRIBED))
 		describe(ep, buffer);
@@ -182,6 +189,22 @@ void buffer_fill(struct buffer *buffer, size_t offset, size_t len, uint64_t seed
 void buffer_wipe(struct buffer *buffer)
 {
 	make_blank(buffer->data, buffer->len);
+}
+
+void buffer_store(struct buffer *buffer, size_t offset, const void *bytes, size_t len)
+{
+	char *view = view_open(buffer->data + offset, len, false);
+
+	memcpy(view, bytes, len);
+	view_close(view, buffer->data + offset, len);
+}
+
+void buffer_load(const struct buffer *buffer, size_t offset, void *bytes, size_t len)
+{
+	char *view = view_open(buffer->data + offset, len, true);
+
+	memcpy(bytes, view, len);
+	view_close(view, buffer->data + offset, 0);
 }
 
 bool buffer_holds(const struct buffer *buffer, uint64_t seed)

@@ -26,6 +26,9 @@ bool rank_on_gpu(void);
 /* Whether the buffers made from now on have a descriptor. */
 void describe_buffers(enum descriptor choice);
 
+/* The buffers made from now on are aligned for any type. */
+void align_buffers(void);
+
 /* A new buffer is blank. The endpoint frees those that are left when it closes. */
 struct buffer *buffer_new(struct endpoint *ep, size_t len);
 struct buffer *payload_new(struct endpoint *ep, size_t len, uint64_t seed);
@@ -38,6 +41,8 @@ int buffer_register(struct endpoint *ep, const struct buffer *buffer, uint64_t a
 
 void buffer_fill(struct buffer *buffer, size_t offset, size_t len, uint64_t seed);
 void buffer_wipe(struct buffer *buffer);
+void buffer_store(struct buffer *buffer, size_t offset, const void *bytes, size_t len);
+void buffer_load(const struct buffer *buffer, size_t offset, void *bytes, size_t len);
 bool buffer_holds(const struct buffer *buffer, uint64_t seed);
 
 /* The buffer starts with the payload, the rest is blank, and the guards are whole. */

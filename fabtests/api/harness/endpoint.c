@@ -41,10 +41,12 @@ static struct fi_info *discover_for(const struct config *config)
 					  FI_SOURCE | FI_MULTI_RECV | (uses_gpu() ? FI_HMEM : 0));
 	struct fi_info *info;
 
-	hints->tx_attr->msg_order = FI_ORDER_SAS;
-	hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->caps |= config->more_caps;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | config->more_orders;
+	if (config->auto_progress)
+		hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
 	hints->domain_attr->name = config->domain ? strdup(config->domain) : NULL;
-	hints->domain_attr->mr_mode = config->caller_keys ? 0 : MR_BASIC;
+	hints->domain_attr->mr_mode = config->mr_mode ?: config->caller_keys ? 0 : MR_BASIC;
 	hints->domain_attr->threading = config->threading ?: FI_THREAD_DOMAIN;
 	hints->domain_attr->av_type = config->av_type ?: FI_AV_TABLE;
 	hints->addr_format = config->addr_format;
@@ -54,14 +56,30 @@ static struct fi_info *discover_for(const struct config *config)
 	return info;
 }
 
+struct fid_cntr *counter_new(struct endpoint *ep, uint64_t events)
+{
+	struct fi_cntr_attr attr = { .events = FI_CNTR_EVENTS_COMP,
+				     .wait_obj = ep->wait_obj ?: FI_WAIT_UNSPEC };
+	struct fid_cntr *counter;
+
+	check(ep->counter_count < MAX_COUNTERS);
+	must(fi_cntr_open(ep->domain, &attr, &counter, NULL));
+	if (events)
+		must(fi_ep_bind(ep->fid, &counter->fid, events));
+	return ep->counters[ep->counter_count++] = counter;
+}
+
+void await_count(struct fid_cntr *counter, uint64_t value)
+{
+	while (fi_cntr_read(counter) < value)
+		progress();
+	check_eq(fi_cntr_read(counter), value);
+}
+
 static void bind_counters(struct endpoint *ep)
 {
-	struct fi_cntr_attr attr = { .events = FI_CNTR_EVENTS_COMP, .wait_obj = FI_WAIT_UNSPEC };
-
-	must(fi_cntr_open(ep->domain, &attr, &ep->reads, NULL));
-	must(fi_cntr_open(ep->domain, &attr, &ep->writes, NULL));
-	must(fi_ep_bind(ep->fid, &ep->reads->fid, FI_READ));
-	must(fi_ep_bind(ep->fid, &ep->writes->fid, FI_WRITE));
+	ep->reads = counter_new(ep, FI_READ);
+	ep->writes = counter_new(ep, FI_WRITE);
 }
 
 static void open_objects(struct endpoint *ep, const struct config *config)
@@ -69,8 +87,10 @@ static void open_objects(struct endpoint *ep, const struct config *config)
 	struct fi_av_attr av_attr = { .type = config->av_type ?: FI_AV_TABLE };
 	struct fi_cq_attr cq_attr = { .format = config->cq_format ? *config->cq_format
 								  : FI_CQ_FORMAT_TAGGED,
-				      .size = config->cq_size };
+				      .size = config->cq_size,
+				      .wait_obj = config->wait_obj };
 
+	ep->wait_obj = config->wait_obj;
 	must(fi_fabric(ep->info->fabric_attr, &ep->fabric, NULL));
 	must(fi_domain(ep->fabric, ep->info, &ep->domain, NULL));
 	must(fi_av_open(ep->domain, &av_attr, &ep->av, NULL));
@@ -83,7 +103,8 @@ static void open_objects(struct endpoint *ep, const struct config *config)
 		bind_counters(ep);
 	if (config->before_enable)
 		config->before_enable(ep->fid);
-	must(fi_enable(ep->fid));
+	if (!config->not_enabled)
+		must(fi_enable(ep->fid));
 	if (config->counters == COUNTERS_AFTER_ENABLE)
 		bind_counters(ep);
 }
@@ -117,10 +138,8 @@ void endpoint_close(struct endpoint *ep)
 	LIST_REMOVE(ep, link);
 	must(fi_close(&ep->fid->fid));
 	buffers_free(ep);
-	if (ep->reads) {
-		must(fi_close(&ep->reads->fid));
-		must(fi_close(&ep->writes->fid));
-	}
+	while (ep->counter_count)
+		must(fi_close(&ep->counters[--ep->counter_count]->fid));
 	must(fi_close(&ep->cq->fid));
 	must(fi_close(&ep->av->fid));
 	must(fi_close(&ep->domain->fid));

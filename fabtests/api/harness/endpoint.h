@@ -7,6 +7,7 @@
 #include "ranks.h"
 
 #include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -18,10 +19,17 @@
 #define API_VERSION FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)
 #define MR_BASIC (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
+enum { MAX_COUNTERS = 10 };
+
 /* Zero is a useful default for every member. */
 struct config {
 	const char *domain;
 	bool caller_keys; /* with offsets, instead of provider keys with virtual addresses */
+	int mr_mode;	  /* offered instead of either, if not 0 */
+	uint64_t more_caps, more_orders;
+	bool auto_progress;
+	bool not_enabled;	   /* the test calls fi_enable */
+	enum fi_wait_obj wait_obj; /* of the queue and the counters */
 	bool selective;
 	enum { NO_COUNTERS, COUNTERS_BEFORE_ENABLE, COUNTERS_AFTER_ENABLE } counters;
 	enum fi_threading threading;
@@ -51,6 +59,9 @@ struct endpoint {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_cntr *reads, *writes;
+	struct fid_cntr *counters[MAX_COUNTERS]; /* those two, and any others */
+	size_t counter_count;
+	enum fi_wait_obj wait_obj;
 	struct fid_ep *fid;
 	struct name name;
 	struct name names[MAX_RANKS];
@@ -76,6 +87,12 @@ void endpoints_close(void);
 struct endpoint *meet(const struct config *config);
 struct endpoint *join(const struct config *config);
 fi_addr_t insert(struct endpoint *ep, const struct name *name);
+
+/* A counter that is closed with the endpoint, and bound to it unless `events` is 0. */
+struct fid_cntr *counter_new(struct endpoint *ep, uint64_t events);
+
+/* Polls until the counter reaches the value, and checks that it has not passed it. */
+void await_count(struct fid_cntr *counter, uint64_t value);
 
 /* Shortens the wait for a peer that never answers. Call it before any libfabric call. */
 void give_up_soon(void);
