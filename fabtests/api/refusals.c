@@ -23,7 +23,7 @@ static void check_refused_once(struct endpoint *ep, uint64_t kind, size_t len, s
 	await_error(ep, buffer, FI_EACCES);
 	check_eq(fi_cntr_readerr(counter), failed + 1);
 	check_eq(fi_cntr_read(counter), done);
-	buffer_check(buffer, len, 0);
+	buffer_check_guards(buffer);
 	buffer_check(result, 0, 0);
 	buffer_free(buffer);
 	buffer_free(result);
