@@ -38,15 +38,16 @@ static void run_operation(const struct options *options, const struct operation 
 			.domain = i == 0 ? options->domain : NULL,
 			.caps = operation->caps,
 			.order = operation->order,
-			.largest = largest_size(options),
+			.largest =
+				operation->only_size ? operation->only_size : largest_size(options),
 		};
 
 		endpoint_open(&endpoints[i], &request, channel, memory);
 	}
 	if (channel->side == INITIATOR)
 		report_heading(options, endpoints, operation);
-	for (size_t i = 0; i < options->size_count; i++) {
-		size_t size = options->sizes[i];
+	for (size_t i = 0; i < (operation->only_size ? 1 : options->size_count); i++) {
+		size_t size = operation->only_size ? operation->only_size : options->sizes[i];
 		struct figure latency = measure_latency(options, endpoints, operation, size);
 		struct figure window = measure_window(options, endpoints, operation, size);
 

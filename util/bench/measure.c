@@ -56,15 +56,38 @@ static struct payload payload_of(const struct series *series, uint64_t serial, u
 	};
 }
 
+static bool adds(const struct series *series)
+{
+	return series->pattern->flow == ADDS || series->pattern->flow == FETCHES_AND_ADDS;
+}
+
 static void prepare_slots(const struct series *series, uint64_t serial)
 {
 	for (unsigned int slot = 0; slot < series->batch.slots; slot++) {
 		struct payload payload = payload_of(series, serial, slot);
 
-		if (is_source(series, slot))
+		if (adds(series))
+			payload_prepare_sum(&payload);
+		else if (is_source(series, slot))
 			payload_fill(&payload);
 		else
 			payload_poison(&payload);
+	}
+}
+
+static void check_sums(const struct series *series, uint64_t serial)
+{
+	const bool fetched = series->endpoint->channel->side == INITIATOR;
+
+	if (fetched && series->pattern->flow == ADDS)
+		return;
+	for (unsigned int slot = 0; slot < series->batch.slots; slot++) {
+		struct payload payload = payload_of(series, serial, slot);
+
+		if (!payload_holds_sum(&payload, fetched, series->batch.iterations - fetched))
+			fail("%s %s a wrong sum, in buffer %u",
+			     series->endpoint->info->fabric_attr->prov_name,
+			     fetched ? "fetched" : "left", slot);
 	}
 }
 
@@ -104,7 +127,7 @@ static double run_batch(const struct series *series)
 	series->pattern->run[endpoint->channel->side](endpoint, &series->batch);
 	seconds = clock_seconds() - start;
 	endpoint_barrier(endpoint);
-	check_slots(series, serial);
+	(adds(series) ? check_sums : check_slots)(series, serial);
 	return agree(endpoint->channel, seconds);
 }
 

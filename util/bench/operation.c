@@ -1,5 +1,6 @@
 #include "operation.h"
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
@@ -106,6 +107,39 @@ static void read_slot(struct endpoint *ep, const struct batch *batch, unsigned i
 	} while (endpoint_busy(ep, ret, "fi_read"));
 }
 
+static void add_slot(struct endpoint *ep, const struct batch *batch, unsigned int slot)
+{
+	const struct fi_msg_atomic msg = {
+		.msg_iov = &(struct fi_ioc){ local(ep, batch, slot), 1 },
+		.desc = &ep->desc,
+		.iov_count = 1,
+		.addr = ep->peer,
+		.rma_iov = &(struct fi_rma_ioc){ remote(ep, batch, slot), 1, ep->remote_key },
+		.rma_iov_count = 1,
+		.datatype = FI_UINT64,
+		.op = FI_SUM,
+		.context = endpoint_expect(ep),
+	};
+	ssize_t ret;
+
+	do {
+		ret = fi_atomicmsg(ep->ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	} while (endpoint_busy(ep, ret, "fi_atomicmsg"));
+}
+
+static void fetch_add_slot(struct endpoint *ep, const struct batch *batch, unsigned int slot)
+{
+	char *operand = local(ep, batch, slot);
+	void *context = endpoint_expect(ep);
+	ssize_t ret;
+
+	do {
+		ret = fi_fetch_atomic(ep->ep, operand, 1, ep->desc, operand + sizeof(uint64_t),
+				      ep->desc, ep->peer, remote(ep, batch, slot), ep->remote_key,
+				      FI_UINT64, FI_SUM, context);
+	} while (endpoint_busy(ep, ret, "fi_fetch_atomic"));
+}
+
 static void ping(struct endpoint *ep, const struct batch *batch)
 {
 	for (uint64_t i = 0; i < batch->iterations; i++) {
@@ -144,24 +178,42 @@ static void receive_windows(struct endpoint *ep, const struct batch *batch)
 	}
 }
 
-static void write_delivered(struct endpoint *ep, const struct batch *batch)
+static void deliver_slot(struct endpoint *ep, const struct batch *batch, unsigned int slot)
+{
+	write_slot(ep, batch, slot, FI_DELIVERY_COMPLETE);
+}
+
+/* For operations whose completion says that they have taken effect. */
+static inline void complete_windows(struct endpoint *ep, const struct batch *batch,
+				    void (*post)(struct endpoint *, const struct batch *,
+						 unsigned int))
 {
 	for (uint64_t i = 0; i < batch->iterations; i++) {
 		for (unsigned int slot = 0; slot < batch->slots; slot++)
-			write_slot(ep, batch, slot, FI_DELIVERY_COMPLETE);
+			post(ep, batch, slot);
 		endpoint_drain(ep);
 	}
 	send_note(ep);
 }
 
+static void write_delivered(struct endpoint *ep, const struct batch *batch)
+{
+	complete_windows(ep, batch, deliver_slot);
+}
+
 static void read_windows(struct endpoint *ep, const struct batch *batch)
 {
-	for (uint64_t i = 0; i < batch->iterations; i++) {
-		for (unsigned int slot = 0; slot < batch->slots; slot++)
-			read_slot(ep, batch, slot);
-		endpoint_drain(ep);
-	}
-	send_note(ep);
+	complete_windows(ep, batch, read_slot);
+}
+
+static void add_windows(struct endpoint *ep, const struct batch *batch)
+{
+	complete_windows(ep, batch, add_slot);
+}
+
+static void fetch_add_windows(struct endpoint *ep, const struct batch *batch)
+{
+	complete_windows(ep, batch, fetch_add_slot);
 }
 
 /* A target only polls, for the providers that need it to. */
@@ -222,6 +274,14 @@ const struct operation operations[] = {
 		.caps = FI_RMA,
 		.latency = { TO_INITIATOR, { read_windows, be_target } },
 		.window = { TO_INITIATOR, { read_windows, be_target } },
+	},
+	{
+		.name = "atomic",
+		.latency_means = "from posting a fetch-add to its completion",
+		.caps = FI_ATOMIC,
+		.only_size = sizeof(uint64_t),
+		.latency = { FETCHES_AND_ADDS, { fetch_add_windows, be_target } },
+		.window = { ADDS, { add_windows, be_target } },
 	},
 	{ 0 },
 };

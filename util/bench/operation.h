@@ -15,7 +15,9 @@ struct batch {
 enum flow {
 	TO_RESPONDER,
 	TO_INITIATOR,
-	THERE_AND_BACK, /* two slots: the initiator's, then the responder's */
+	THERE_AND_BACK,	  /* two slots: the initiator's, then the responder's */
+	ADDS,		  /* the first word of the initiator's slot to that of the responder's */
+	FETCHES_AND_ADDS, /* and puts the old value in the initiator's second word */
 };
 
 struct pattern {
@@ -27,6 +29,7 @@ struct operation {
 	const char *name;
 	const char *latency_means;
 	uint64_t caps, order;
+	size_t only_size;	/* or 0, where it runs at every size asked for */
 	struct pattern latency; /* one transfer at a time */
 	struct pattern window;	/* every slot in flight at once */
 };

@@ -17,7 +17,7 @@ static const char usage[] =
 	"  -p, --provider NAME     the provider (FI_PROVIDER, else gpuverbs)\n"
 	"  -d, --domain NAME       its domain (the first)\n"
 	"  -a, --against NAME      alternate with a second provider, and compare\n"
-	"  -o, --operations LIST   of tagged, write and read (tagged)\n"
+	"  -o, --operations LIST   of tagged, write, read and atomic (tagged)\n"
 	"  -s, --sizes LIST        in bytes, or with K, M or G (8,64,512,4K,64K,1M)\n"
 	"  -m, --memory KIND[,KIND]  host, cuda or cuda:DEVICE, for both sides or each (host)\n"
 	"  -c, --cpus CPU,CPU      the two sides' processors (two different cores)\n"
@@ -109,7 +109,7 @@ static const struct operation *parse_operation(const char *name)
 	for (const struct operation *operation = operations; operation->name; operation++)
 		if (strcasecmp(name, operation->name) == 0)
 			return operation;
-	fail("operation '%s' is not tagged, write or read", name);
+	fail("operation '%s' is not tagged, write, read or atomic", name);
 }
 
 static struct memory parse_memory(char *text)

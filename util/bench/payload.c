@@ -55,3 +55,24 @@ size_t payload_first_wrong(const struct payload *payload)
 	}
 	return payload->size;
 }
+
+/* Odd, so that no two numbers of additions give the same sum. */
+static uint64_t addend(const struct payload *payload)
+{
+	return payload->seed * 0x9e3779b97f4a7c15 | 1;
+}
+
+void payload_prepare_sum(const struct payload *payload)
+{
+	const uint64_t words[] = { addend(payload), 0 };
+
+	payload->memory->kind->store(payload->at, words, sizeof(words));
+}
+
+bool payload_holds_sum(const struct payload *payload, size_t word, uint64_t additions)
+{
+	uint64_t sum;
+
+	payload->memory->kind->load(&sum, payload->at + word * sizeof(sum), sizeof(sum));
+	return sum == addend(payload) * (additions + 1);
+}

@@ -1,6 +1,7 @@
 /* Payloads that a seed determines, so that each side can tell what the other has sent. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "memory.h"
@@ -19,3 +20,9 @@ void payload_poison(const struct payload *payload);
 
 /* The offset of the first wrong byte, or the payload's size. */
 size_t payload_first_wrong(const struct payload *payload);
+
+/* For atomics: the first word is the addend on one side, and what it is added to on the other. */
+void payload_prepare_sum(const struct payload *payload);
+
+/* Whether a word of the slot has the value that so many additions give. */
+bool payload_holds_sum(const struct payload *payload, size_t word, uint64_t additions);

@@ -4,7 +4,7 @@
 . "${0%/*}/../../fabtests/tap.sh"
 
 bench=(timeout -k 5 120 "$GV_BUILD/util/gpuverbs-bench" --time 0.002)
-everything=(--operations "tagged,write,read" --sizes "8,5000,256K")
+everything=(--operations "tagged,write,read,atomic" --sizes "8,5000,256K")
 export FI_TCP_IFACE=lo FI_VERBS_IFACE=ib0
 unset FI_PROVIDER
 
@@ -46,13 +46,14 @@ reads_sizes_as_typed() {
 		awk '!/^#/ { print $1 }' | diff - <(printf '%s\n' 0 1024 2048)
 }
 
-for peer in shm tcp; do
-	check "libfabric's $peer" prints 9 4 "${bench[@]}" --provider $peer "${everything[@]}"
-done
-check_unless "$(why_no_bed model)" "libfabric's verbs;ofi_rxm on the model" prints 9 4 \
+# Not atomics: the shm of libfabric 1.17 leaves wrong sums.
+check "libfabric's shm" prints 9 4 "${bench[@]}" --provider shm "${everything[@]}" \
+	--operations tagged,write,read
+check "libfabric's tcp" prints 10 4 "${bench[@]}" --provider tcp "${everything[@]}"
+check_unless "$(why_no_bed model)" "libfabric's verbs;ofi_rxm on the model" prints 10 4 \
 	on_bed model "${bench[@]}" --provider 'verbs;ofi_rxm' "${everything[@]}"
 for bed in shm mlx5 verbs; do
-	check_unless "$(why_no_bed $bed)" "gpuverbs on $bed" prints 9 4 \
+	check_unless "$(why_no_bed $bed)" "gpuverbs on $bed" prints 10 4 \
 		on_bed $bed "${bench[@]}" "${everything[@]}"
 done
 for bed in shm mlx5; do
@@ -66,6 +67,8 @@ check "values may have any case, spaces and empty items" reads_sizes_as_typed
 
 check "a wrong byte fails the run" fails_with "wrong byte at offset 12 of 13" corrupted
 check "--check-all finds a single wrong message" fails_with "wrong byte at offset 12" one_corrupted
+check "a wrong sum fails the run" fails_with "left a wrong sum" \
+	corrupted --provider tcp --operations atomic
 
 refuses "'--fast'" --fast
 refuses "'--sizes' requires an argument" --sizes

@@ -1,9 +1,10 @@
 /*
  * Preloaded under gpuverbs-bench, it spoils the last byte of injected tagged messages: of all, or
- * only of the one whose number is in CORRUPT_ONLY. It reaches the endpoint's calls by replacing
- * each object's table on the way from fi_fabric().
+ * only of the one whose number is in CORRUPT_ONLY. It also turns additions into another atomic.
+ * It reaches the endpoint's calls by replacing each object's table on the way from fi_fabric().
  */
 #include <dlfcn.h>
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,15 @@
 static struct fi_ops_fabric fabric_ops, *real_fabric_ops;
 static struct fi_ops_domain domain_ops, *real_domain_ops;
 static struct fi_ops_tagged tagged_ops, *real_tagged_ops;
+static struct fi_ops_atomic atomic_ops, *real_atomic_ops;
+
+static ssize_t add(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+	struct fi_msg_atomic other = *msg;
+
+	other.op = FI_BOR;
+	return real_atomic_ops->writemsg(ep, &other, flags);
+}
 
 static ssize_t inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to, uint64_t tag)
 {
@@ -40,6 +50,10 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 	tagged_ops = *real_tagged_ops;
 	tagged_ops.inject = inject;
 	(*ep)->tagged = &tagged_ops;
+	real_atomic_ops = (*ep)->atomic;
+	atomic_ops = *real_atomic_ops;
+	atomic_ops.writemsg = add;
+	(*ep)->atomic = &atomic_ops;
 	return 0;
 }
 
