@@ -2,6 +2,7 @@
 #include "proto/rma.h"
 
 #include "api/post.h"
+#include "proto/inject.h"
 
 /* Where an access goes. */
 struct target {
@@ -96,6 +97,10 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t peer,
 			  uint64_t addr, uint64_t key)
 {
+	struct gv_ep *ep = gv_ep_of(fid);
+
+	if (gv_likely(ep->is_simple && buf && gv_inject_now(ep->engine, peer, buf, len, addr, key)))
+		return 0;
 	return post_rma(fid, GV_ONE_PIECE(buf, len, NULL), at(peer, addr, key), 0, NULL,
 			FI_WRITE | FI_INJECT);
 }

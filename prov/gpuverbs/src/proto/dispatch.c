@@ -1,6 +1,6 @@
 #include "proto/dispatch.h"
 
-#include "proto/op.h"
+#include "proto/inject.h"
 #include "proto/recv.h"
 #include "proto/serve.h"
 #include "proto/transfer.h"
@@ -35,4 +35,5 @@ const struct gv_link_upcalls gv_upcalls = {
 	.ready = on_ready,
 	.awaited = gv_peer_is_awaited,
 	.lost = gv_peer_lose,
+	.refused = gv_injects_on_refusal,
 };

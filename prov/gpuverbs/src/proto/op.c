@@ -344,7 +344,7 @@ void gv_ops_abort(struct gv_peer *peer, int err)
 	while ((op = take_asked(peer)))
 		gv_op_finish(op, err);
 	while ((op = TAILQ_FIRST(&peer->moving)))
-		gv_op_finish_moved(&op->done, err);
+		op->done.fn(&op->done, err);
 	while ((op = leave_backlog(peer)))
 		gv_op_finish(op, err);
 }

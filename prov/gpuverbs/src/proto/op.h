@@ -36,7 +36,10 @@ struct gv_op {
 	struct gv_head head; /* of its packet */
 	bool is_served;	     /* the target must serve it, although the key is the NIC's */
 	bool is_part;	     /* of the operation that is its context */
-	uint64_t cq_data;
+	union {
+		uint64_t cq_data;
+		uint64_t injected; /* how many writes it stands for; see inject.h */
+	};
 	struct gv_buffer payload; /* what goes to the peer */
 	struct gv_buffer result;  /* what comes back */
 	void *copy;		  /* the payload of an injected operation that had to wait */

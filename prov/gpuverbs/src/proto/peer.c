@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "proto/control.h"
-#include "proto/op.h"
+#include "proto/inject.h"
 #include "proto/recv.h"
 #include "proto/transfer.h"
 
@@ -61,6 +61,8 @@ static void attach(struct gv_peer *peer, struct gv_conn *conn)
 {
 	set_error(peer, 0);
 	peer->conn = conn;
+	if (peer->engine->provider_keys && !peer->engine->orders_rma)
+		peer->inject = conn->link->ops->inject;
 	peer->addr = gv_directory_find(peer->engine->directory, peer->id);
 	gv_peer_update_clear(peer);
 }
@@ -80,6 +82,7 @@ void gv_peer_detach(struct gv_peer *peer)
 	peer->traffic = (struct gv_traffic){ 0 };
 	gv_transfers_detach(peer);
 	peer->conn = peer->clear = NULL;
+	peer->inject = NULL;
 }
 
 static void fail_all(struct gv_peer *peer, int err)
@@ -261,6 +264,8 @@ void gv_peer_do_chores(struct gv_peer *peer)
 {
 	unschedule(peer);
 	gv_control_resume(peer);
+	if (peer->injects)
+		gv_injects_prove(peer);
 	if (peer->backlog_len)
 		gv_ops_resume(peer);
 	if (!TAILQ_EMPTY(&peer->blocked))

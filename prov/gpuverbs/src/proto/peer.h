@@ -27,6 +27,12 @@ struct gv_peer {
 	unsigned backlog_len;
 	unsigned rma_asked, rma_moving; /* how many of them are RMA or atomics */
 
+	/* See inject.h. */
+	__typeof__(((struct gv_link_ops *)0)->inject) inject; /* the link's, where we may use it */
+	struct gv_op *injects;	  /* those whose proof has not started */
+	uint64_t injects_refused; /* reported, and not yet taken off an operation's count */
+	bool is_proving;
+
 	STAILQ_HEAD(, gv_held_packet) held; /* control packets that found no room */
 	LIST_HEAD(, gv_transfer) transfers; /* newest first */
 	TAILQ_HEAD(gv_transfer_queue, gv_transfer)

@@ -5,34 +5,12 @@
 
 #include "base/log.h"
 
-enum { BIAS_SHIFT = 32, READ_BIT = 48, WRITE_BIT = 49, GPU_BIT = 50, CHECK_SHIFT = 51 };
-
-/* Folds the key's 51 bits into 13, so that any one changed bit, or short run of them, shows. */
-static uint64_t checked(uint64_t key)
-{
-	uint64_t fields = key & ((UINT64_C(1) << CHECK_SHIFT) - 1), fold = fields ^ fields >> 26;
-
-	return fields | (fold ^ fold >> 13 ^ 0x1a5b) << CHECK_SHIFT;
-}
-
 static uint64_t encode(const struct gv_key *key)
 {
-	return checked(key->rkey | (uint64_t)key->bias << BIAS_SHIFT |
-		       (uint64_t) !!(key->access & GV_REMOTE_READ) << READ_BIT |
-		       (uint64_t) !!(key->access & GV_REMOTE_WRITE) << WRITE_BIT |
-		       (uint64_t)key->gpu << GPU_BIT);
-}
-
-bool gv_key_decode(uint64_t key, struct gv_key *decoded)
-{
-	*decoded = (struct gv_key){
-		.rkey = (uint32_t)key,
-		.bias = (uint16_t)(key >> BIAS_SHIFT),
-		.access = (key >> READ_BIT & 1 ? GV_REMOTE_READ : 0) |
-			  (key >> WRITE_BIT & 1 ? GV_REMOTE_WRITE : 0),
-		.gpu = key >> GPU_BIT & 1,
-	};
-	return key == checked(key);
+	return gv_key_with_check(key->rkey | (uint64_t)key->bias << GV_KEY_BIAS_SHIFT |
+				 (uint64_t) !!(key->access & GV_REMOTE_READ) << GV_KEY_READ_BIT |
+				 (uint64_t) !!(key->access & GV_REMOTE_WRITE) << GV_KEY_WRITE_BIT |
+				 (uint64_t)key->gpu << GV_KEY_GPU_BIT);
 }
 
 int gv_window_open(struct gv_windows *windows, struct gv_window *window, uint64_t key)

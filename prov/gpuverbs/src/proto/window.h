@@ -26,8 +26,35 @@ struct gv_key {
 	bool gpu;
 };
 
+enum {
+	GV_KEY_BIAS_SHIFT = 32,
+	GV_KEY_READ_BIT = 48,
+	GV_KEY_WRITE_BIT = 49,
+	GV_KEY_GPU_BIT = 50,
+	GV_KEY_CHECK_SHIFT = 51
+};
+
+/* Folds the key's 51 bits into 13, so that any one changed bit, or short run of them, shows. */
+static inline uint64_t gv_key_with_check(uint64_t key)
+{
+	uint64_t fields = key & ((UINT64_C(1) << GV_KEY_CHECK_SHIFT) - 1),
+		 fold = fields ^ fields >> 26;
+
+	return fields | (fold ^ fold >> 13 ^ 0x1a5b) << GV_KEY_CHECK_SHIFT;
+}
+
 /* False for a key that no provider made. */
-bool gv_key_decode(uint64_t key, struct gv_key *decoded);
+static inline bool gv_key_decode(uint64_t key, struct gv_key *decoded)
+{
+	*decoded = (struct gv_key){
+		.rkey = (uint32_t)key,
+		.bias = (uint16_t)(key >> GV_KEY_BIAS_SHIFT),
+		.access = (key >> GV_KEY_READ_BIT & 1 ? GV_REMOTE_READ : 0) |
+			  (key >> GV_KEY_WRITE_BIT & 1 ? GV_REMOTE_WRITE : 0),
+		.gpu = key >> GV_KEY_GPU_BIT & 1,
+	};
+	return key == gv_key_with_check(key);
+}
 
 /* Opens a window under the caller's key. */
 int gv_window_open(struct gv_windows *windows, struct gv_window *window, uint64_t key);
