@@ -39,56 +39,75 @@ static size_t element_size(enum family family, enum fi_datatype datatype, enum f
 	return gv_atomic_size(datatype, op);
 }
 
-/* Lists of elements, joined into one list of bytes. */
-struct bytes {
-	struct iovec iov[2 * GV_IOV_MAX];
-	void *desc[2 * GV_IOV_MAX];
-	size_t count;
-};
-
-/* Returns how many bytes it added, or more than any operation may have. */
-static size_t append(struct bytes *bytes, struct elements elements, size_t size)
+/* More than any operation may have if the list is malformed. */
+static GV_INLINE size_t bytes_in(const struct elements *elements, size_t size)
 {
-	size_t len = 0;
+	size_t count = 0;
 
-	if (elements.count > GV_IOV_MAX || (elements.count && !elements.ioc))
+	if (elements->count > GV_IOV_MAX || (elements->count && !elements->ioc))
 		return SIZE_MAX;
-	for (size_t i = 0; i < elements.count; i++) {
-		size_t piece = gv_min(elements.ioc[i].count, GV_ATOMIC_MAX + 1) * size;
-
-		bytes->iov[bytes->count] = (struct iovec){ elements.ioc[i].addr, piece };
-		bytes->desc[bytes->count++] = elements.desc ? elements.desc[i] : NULL;
-		len += piece;
-	}
-	return len;
+	for (size_t i = 0; i < elements->count; i++)
+		count += gv_min(elements->ioc[i].count, GV_ATOMIC_MAX + 1);
+	return count * size;
 }
 
-static int buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep, struct bytes *bytes)
+static GV_NOINLINE int join(struct gv_buffer *buffer, const struct gv_ep *ep,
+			    const struct elements *lists, size_t list_count, size_t size)
 {
-	return gv_buffer_from(buffer, ep,
-			      (struct gv_pieces){ bytes->iov, bytes->desc, bytes->count },
-			      gv_count_of(bytes->iov));
+	struct iovec iov[2 * GV_IOV_MAX];
+	void *desc[2 * GV_IOV_MAX];
+	size_t count = 0;
+
+	for (const struct elements *list = lists; list < lists + list_count; list++) {
+		for (size_t i = 0; i < list->count; i++, count++) {
+			iov[count] = (struct iovec){ list->ioc[i].addr, list->ioc[i].count * size };
+			desc[count] = list->desc ? list->desc[i] : NULL;
+		}
+	}
+	return gv_buffer_from(buffer, ep, (struct gv_pieces){ iov, desc, count }, gv_count_of(iov));
+}
+
+static GV_INLINE int buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep,
+				 const struct elements *list, size_t size)
+{
+	if (list->count != 1)
+		return join(buffer, ep, list, 1, size);
+
+	const struct iovec run = { list->ioc->addr, list->ioc->count * size };
+
+	return gv_buffer_from(buffer, ep, (struct gv_pieces){ &run, list->desc, 1 }, 1);
+}
+
+static GV_INLINE int open_buffers(struct gv_op *op, const struct gv_ep *ep,
+				  const struct request *request, size_t size)
+{
+	int ret = 0;
+
+	if (request->family == COMPARE)
+		ret = join(&op->payload, ep,
+			   (struct elements[]){ request->operands, request->comparands }, 2, size);
+	else if (request->op != FI_ATOMIC_READ)
+		ret = buffer_from(&op->payload, ep, &request->operands, size);
+	if (!ret && request->family != BASE)
+		ret = buffer_from(&op->result, ep, &request->results, size);
+	return ret;
 }
 
 static int describe(struct gv_op *op, const struct gv_ep *ep, const struct request *request)
 {
 	size_t size = element_size(request->family, request->datatype, request->op);
 	bool only_reads = request->op == FI_ATOMIC_READ;
-	struct bytes payload, result;
 
 	if (!size)
 		return gv_refuse_call(-FI_EOPNOTSUPP,
 				      "that atomic is not defined for its datatype");
-	payload.count = result.count = 0;
 
-	size_t fetched = append(&result, request->results, size);
-	size_t len = only_reads ? fetched : append(&payload, request->operands, size);
-	size_t compared = append(&payload, request->comparands, size);
+	size_t len = bytes_in(only_reads ? &request->results : &request->operands, size);
 
 	if (len > GV_ATOMIC_MAX)
 		return gv_refuse_call(-FI_EMSGSIZE, "it has more elements or pieces than allowed");
-	if ((request->family != BASE && fetched != len) ||
-	    (request->family == COMPARE && compared != len))
+	if ((request->family != BASE && bytes_in(&request->results, size) != len) ||
+	    (request->family == COMPARE && bytes_in(&request->comparands, size) != len))
 		return gv_refuse_call(-FI_EINVAL,
 				      "its operands, comparands and results differ in number");
 
@@ -101,7 +120,7 @@ static int describe(struct gv_op *op, const struct gv_ep *ep, const struct reque
 	op->head = (struct gv_head){ gv_wire_kind(GV_PACKET_ATOMIC, fields), request->key,
 				     request->addr };
 	op->cq_data = request->cq_data;
-	return buffer_from(&op->payload, ep, &payload) ?: buffer_from(&op->result, ep, &result);
+	return open_buffers(op, ep, request, size);
 }
 
 static ssize_t post_atomic(struct fid_ep *fid, const struct request *request, uint64_t flags)

@@ -3,7 +3,6 @@
 #include <rdma/fi_trigger.h>
 
 #include "api/cntr.h"
-#include "api/mr.h"
 #include "base/log.h"
 #include "proto/parts.h"
 
@@ -13,8 +12,8 @@ GV_COLD int gv_refuse_call(int err, const char *why)
 	return err;
 }
 
-int gv_buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep, struct gv_pieces pieces,
-		   size_t limit)
+int gv_buffer_from_any(struct gv_buffer *buffer, const struct gv_ep *ep, struct gv_pieces pieces,
+		       size_t limit)
 {
 	struct gv_span spans[2 * GV_IOV_MAX];
 
@@ -49,7 +48,7 @@ static struct gv_cntr *trigger_of(const struct gv_ep *ep,
 	return cntr->waitable.domain == ep->domain ? cntr : NULL;
 }
 
-int gv_post(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret)
+int gv_post_with_care(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret)
 {
 	if (gv_unlikely(op->flags & FI_INJECT && op->payload.len > GV_INJECT_MAX))
 		ret = gv_refuse_call(-FI_EMSGSIZE, "it is longer than inject_size");

@@ -3,6 +3,7 @@
 
 #include "api/ep.h"
 #include "api/info.h"
+#include "api/mr.h"
 #include "proto/op.h"
 
 /* The flags that a call may add to a transmit operation. */
@@ -46,12 +47,37 @@ static inline int gv_tx_flags(const struct gv_ep *ep, uint64_t *flags)
 	return 0;
 }
 
-/* A failure leaves the buffer empty. `limit` is GV_IOV_MAX or twice that. */
-int gv_buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep, struct gv_pieces pieces,
-		   size_t limit);
+int gv_buffer_from_any(struct gv_buffer *buffer, const struct gv_ep *ep, struct gv_pieces pieces,
+		       size_t limit);
+
+/* A failure leaves the buffer empty. `limit` is twice GV_IOV_MAX at most. */
+static GV_INLINE int gv_buffer_from(struct gv_buffer *buffer, const struct gv_ep *ep,
+				    struct gv_pieces pieces, size_t limit)
+{
+	if (pieces.count != 1 || !pieces.iov || !pieces.iov->iov_base ||
+	    pieces.iov->iov_len > GV_PACKET_MAX)
+		return gv_buffer_from_any(buffer, ep, pieces, limit);
+
+	const struct gv_span span =
+		gv_span_of(ep->domain, pieces.iov->iov_base, pieces.iov->iov_len,
+			   pieces.desc ? *pieces.desc : NULL);
+
+	if (span.gpu || span.region)
+		gv_buffer_open_span(buffer, &span);
+	else
+		gv_buffer_open_plain(buffer, span.addr, span.len);
+	return 0;
+}
+
+int gv_post_with_care(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret);
 
 /* Posts an operation, now or by its trigger; or closes it if `ret` is an error already. */
-int gv_post(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret);
+static GV_INLINE int gv_post(struct gv_ep *ep, fi_addr_t addr, struct gv_op *op, int ret)
+{
+	if (gv_likely(!ret && !(op->flags & (FI_TRIGGER | FI_INJECT))))
+		return gv_op_post(ep->engine, addr, op);
+	return gv_post_with_care(ep, addr, op, ret);
+}
 
 /* Remote memory as a message call gives it. */
 struct gv_remote_pieces {

@@ -193,6 +193,7 @@ static void take_result(struct gv_op *op, uint32_t kind, struct gv_body body)
 {
 	struct gv_peer *peer = op->peer;
 	struct gv_offer offer = { .len = body.len };
+	uint64_t *staged = &peer->traffic.staged;
 
 	if ((kind & GV_WIRE_OFFER && !gv_offer_read(peer, body, &offer)) ||
 	    offer.len != op->result.len) {
@@ -205,8 +206,10 @@ static void take_result(struct gv_op *op, uint32_t kind, struct gv_body body)
 			      body);
 	} else {
 		peer->traffic.received += body.len;
-		gv_op_finish(op, gv_buffer_write(&op->result, 0, body.bytes, body.len,
-						 &peer->traffic.staged));
+		gv_op_finish(op, op->result.count == 1
+					 ? gv_span_write(&op->result.one, body.bytes, staged)
+					 : gv_buffer_write(&op->result, 0, body.bytes, body.len,
+							   staged));
 	}
 }
 
