@@ -155,6 +155,22 @@ TEST(flush_needs_no_polling_by_the_peer)
 	POLL_UNTIL(b->peers->received == 5);
 }
 
+TEST(flushes_cross_traffic_from_either_side)
+{
+	struct node *a = node_open(), *b = node_open();
+	struct peer *peers[] = { node_join(a, b), b->peers };
+	struct waiter waiter;
+
+	for (int i = 0; i < 100; i++) {
+		struct peer *flusher = peers[i % 2], *sender = peers[!(i % 2)];
+
+		CHECK(!flusher->node->link->ops->flush(flusher->conn, waiter_start(&waiter)));
+		for (int j = 0; j < 4; j++)
+			send_packet(sender, j % 2 ? 8 : 4000, 0);
+		CHECK(!waiter_wait(&waiter));
+	}
+}
+
 static bool wakes_within(struct node *node, int milliseconds)
 {
 	struct pollfd event = { node->link->wait_fd, POLLIN, 0 };

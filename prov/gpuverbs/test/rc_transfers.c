@@ -78,9 +78,9 @@ TEST(transfers_read_exposed_constants_on_the_packet_qp)
 	CHECK(key_len == sizeof(rkey));
 	memcpy(&rkey, key, sizeof(rkey));
 	start_read(ab, bytes, LONG, source, rkey, GV_EXPOSED, &waiter);
-	while (ab->sent < 50)
-		send_packet(ab, 8, 0);
-	CHECK(!waiter_wait(&waiter) && has_pattern(bytes, LONG, 3));
+	send_packet(ab, 1000, 0); /* its completion must not end the read */
+	CHECK(!waiter_wait(&waiter) && bytes[LONG - 1] == source[LONG - 1]);
+	CHECK(has_pattern(bytes, LONG, 3));
 	CHECK(!gv_rc_conn_of(ab->conn)->lane.pair);
 	b->link->ops->conceal(b->link, exposure);
 	node_close(a);

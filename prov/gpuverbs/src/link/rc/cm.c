@@ -191,12 +191,15 @@ static int send_request(struct gv_broker *broker, struct gv_pair *pair)
 }
 
 /* On iWARP the accepting side may not send until it has received. */
-static int greet(struct gv_pair *pair, const struct line *line)
+static int greet(const struct gv_broker *broker, struct gv_pair *pair)
 {
-	struct ibv_sge sge = { (uintptr_t)line->greeting.bytes, sizeof(uint32_t),
-			       line->greeting.mr->lkey };
+	const struct line *line = broker->line;
+	struct gv_greeting *greeting = (struct gv_greeting *)line->greeting.bytes;
+	struct ibv_sge sge = { (uintptr_t)greeting, sizeof(*greeting), line->greeting.mr->lkey };
 	struct ibv_send_wr wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND }, *bad;
 
+	greeting->stamp = gv_stamp(GV_STAMP_GREETING, 0);
+	greeting->landing = gv_pair_offer(broker, pair).landing;
 	return ibv_post_send(pair->qp, &wr, &bad);
 }
 
@@ -210,7 +213,7 @@ static int take_acceptance(struct gv_broker *broker, struct gv_pair *pair,
 	if (!err && !established && rdma_establish(pair->cm_id))
 		err = errno;
 	if (!err && pair->role == GV_PACKETS)
-		err = greet(pair, broker->line);
+		err = greet(broker, pair);
 	if (err)
 		return err;
 	gv_pair_agree(pair, offer);
@@ -402,12 +405,11 @@ static int cm_open(struct gv_broker *broker, struct gv_name *name)
 	const struct gv_port *port = broker->route.port;
 	union gv_sockaddr address = address_of(broker->route.gid.raw, 0);
 	struct line *line = broker->line = calloc(1, sizeof(*line));
-	uint32_t greeting = gv_stamp(GV_STAMP_CREDIT, 0);
-	int ret = line ? gv_block_open(&line->greeting, port, sizeof(greeting), 0) : -ENOMEM;
+	int ret = line ? gv_block_open(&line->greeting, port, sizeof(struct gv_greeting), 0)
+		       : -ENOMEM;
 
 	if (ret)
 		return ret;
-	memcpy(line->greeting.bytes, &greeting, sizeof(greeting));
 	line->broker = broker;
 	line->channel = rdma_create_event_channel();
 	if (!line->channel || fcntl(line->channel->fd, F_SETFL, O_NONBLOCK) ||

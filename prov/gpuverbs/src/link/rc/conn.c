@@ -209,6 +209,10 @@ static GV_COLD bool reject(struct gv_rc_conn *conn, const char *cause)
 /* True for a packet. */
 static bool take_stamp(struct gv_rc_conn *conn, const void *bytes, size_t len)
 {
+	static const size_t shortest[] = {
+		[GV_STAMP_PACKET] = sizeof(struct gv_frame),
+		[GV_STAMP_GREETING] = sizeof(struct gv_greeting),
+	};
 	uint32_t stamp;
 
 	if (len < sizeof(stamp))
@@ -217,14 +221,16 @@ static bool take_stamp(struct gv_rc_conn *conn, const void *bytes, size_t len)
 
 	unsigned kind = stamp >> 16;
 
-	if (kind > GV_STAMP_GOODBYE || (kind == GV_STAMP_PACKET && len < sizeof(struct gv_frame)))
+	if (kind >= gv_count_of(shortest) || len < shortest[kind])
 		return reject(conn, "a message is malformed");
 	if ((uint16_t)(stamp - conn->heard) > (uint16_t)(conn->sent - conn->heard))
 		return reject(conn, "the peer counts packets that were never sent");
 	conn->heard = gv_stamp(GV_STAMP_PACKET, stamp);
+	if (kind == GV_STAMP_GREETING)
+		conn->packets.pair->landing = ((const struct gv_greeting *)bytes)->landing;
 	if (kind == GV_STAMP_GOODBYE)
 		gv_conn_fail(conn, -ESHUTDOWN);
-	else if (conn->blocked)
+	else if (conn->blocked || kind == GV_STAMP_GREETING)
 		gv_queue_schedule(&conn->packets);
 	return kind == GV_STAMP_PACKET;
 }
@@ -407,6 +413,8 @@ void gv_conn_tick(struct gv_rc_conn *conn)
 	conn->taken_at_tick = packets_taken(conn);
 	gv_queue_trim(queue);
 	gv_queue_trim(&conn->lane);
+	gv_transfer_nudge(queue);
+	gv_transfer_nudge(&conn->lane);
 	if (conn->lane.open && conn->lane.signalled == conn->lane.tail &&
 	    conn->lane.head != conn->lane.tail)
 		gv_transfer_prove(&conn->base, NULL);

@@ -7,7 +7,7 @@
 #include "link/rc/conn.h"
 #include "link/rc/transfer.h"
 
-enum { MAX_SPARE = 63, BUDGET_SHARE = 8 };
+enum { MAX_SPARE = 63, BUDGET_SHARE = 8, NUDGES = 2 };
 
 GV_COLD int gv_rc_wake(struct gv_rc *rc)
 {
@@ -45,6 +45,7 @@ int gv_queue_attach(struct gv_queue *queue, struct gv_pair *pair)
 	queue->qpn = pair->qp->qp_num;
 	gv_index_add(&rc->queues, &queue->by_qpn, queue->qpn);
 	queue->pair = pair;
+	queue->nudges = rc->port->by_cm ? NUDGES : 0;
 	queue->max_inline = gv_min(pair->cap.max_inline_data, GV_INLINE_MAX);
 
 	int ret = rc->backend->attach(queue, &pair->cap);

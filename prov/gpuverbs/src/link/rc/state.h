@@ -19,7 +19,7 @@ enum gv_op_kind {
 	GV_OP_SETTLE, /* a finished read, whose bytes a GPU may not see yet */
 	GV_OP_CHECK,  /* a read that tries the far end of a long write's range */
 	GV_OP_PROOF,  /* a read that pushes a batch of writes into memory */
-	GV_OP_FLUSH,  /* an empty operation, acknowledged after all before it */
+	GV_OP_FLUSH,  /* changes nothing, and completes after all before it */
 };
 
 /* A batch is what one read can prove. Higher values tell the memory of GPUs apart. */
@@ -74,6 +74,7 @@ struct gv_queue {
 	uint16_t tail, depth;
 	uint16_t signalled; /* the end of the last work that will complete, or `tail` */
 	uint32_t max_inline;
+	unsigned nudges; /* left to post */
 	struct gv_pair *pair;
 	struct gv_buffer_list buffers;
 	unsigned buffer_count;

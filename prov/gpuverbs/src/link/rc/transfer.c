@@ -97,9 +97,12 @@ static struct gv_work work_for(const struct gv_queue *queue, const struct gv_op 
 	if (op->kind == GV_OP_COPY || op->kind == GV_OP_WRITE) {
 		work.opcode = IBV_WR_RDMA_WRITE;
 		work.signalled = op->len >= LONG_WRITE;
-	} else if (op->kind == GV_OP_FLUSH && !rc->port->by_cm) {
-		/* On iWARP a write completes before it arrives, so there this stays a read.
-		 */
+	} else if (op->kind == GV_OP_FLUSH && rc->port->by_cm) {
+		/* An iWARP write completes before it arrives; siw may refuse an empty read. */
+		work.len = 1;
+		work.remote = queue->pair->landing.addr;
+		work.rkey = queue->pair->landing.rkey;
+	} else if (op->kind == GV_OP_FLUSH) {
 		work.opcode = IBV_WR_RDMA_WRITE;
 	}
 	return work;
@@ -208,6 +211,8 @@ static bool must_wait(struct gv_queue *queue, struct gv_op *op)
 	if (is_single_file(queue) && (ahead ? whole_of(ahead) != op || ahead->kind == GV_OP_CHECK
 					    : !STAILQ_EMPTY(&queue->unproven)))
 		return true;
+	if (op->kind == GV_OP_FLUSH && queue->rc->port->by_cm && !queue->pair->landing.addr)
+		return true; /* for the greeting */
 	if (is_bulk(op) && queue->bulk >= MAX_BULK)
 		return true;
 	return op->kind != GV_OP_READ && op->batch && queue->batch && queue->batch != op->batch &&
@@ -272,6 +277,20 @@ void gv_transfer_serve(struct gv_queue *queue)
 		queue->seen_head = queue->head;
 		gv_queue_schedule(queue);
 	}
+}
+
+/* siw overlooks what arrives while it is still accepting a connection, until more comes. */
+void gv_transfer_nudge(struct gv_queue *queue)
+{
+	const struct gv_op probe = { .kind = GV_OP_FLUSH };
+
+	if (!queue->nudges || !queue->open || !queue->pair->landing.addr)
+		return;
+
+	struct gv_work work = work_for(queue, &probe);
+
+	queue->nudges -= gv_queue_post(queue, &work, 0);
+	gv_queue_ring(queue, 0);
 }
 
 static void enqueue(struct gv_queue *queue, struct gv_op *op)

@@ -19,6 +19,9 @@ int gv_transfer_prove(struct gv_conn *base, struct gv_done *done);
 /* Posts what waits, and proves a batch that has stopped growing. Does not ring. */
 void gv_transfer_serve(struct gv_queue *queue);
 
+/* At each tick: gives a young iWARP connection something to receive. */
+void gv_transfer_nudge(struct gv_queue *queue);
+
 /* Everything posted up to `end` has been executed. */
 void gv_transfer_retire(struct gv_queue *queue, uint16_t end);
 

@@ -75,8 +75,10 @@ static void verbs_post(struct gv_queue *queue, const struct gv_work *work)
 		(work->inlined ? IBV_SEND_INLINE : 0) | (work->signalled ? IBV_SEND_SIGNALED : 0);
 	struct request *request = add_request(queue, work->opcode, flags, work->len);
 
-	/* An iWARP read names its sink even when it is empty. */
-	request->wr.num_sge = work->len || work->opcode == IBV_WR_RDMA_READ;
+	/* siw would complete this before an earlier read, which would then pass for done. */
+	if (queue->rc->port->by_cm && work->signalled && work->opcode != IBV_WR_RDMA_READ)
+		request->wr.send_flags |= IBV_SEND_FENCE;
+	request->wr.num_sge = work->len != 0;
 	request->wr.wr.rdma.remote_addr = work->remote;
 	request->wr.wr.rdma.rkey = work->rkey;
 	request->sge.lkey = work->lkey;

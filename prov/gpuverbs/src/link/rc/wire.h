@@ -4,7 +4,7 @@
 #include "link/link.h"
 
 /* Every message on a connection starts with a stamp: a kind above a count of packets consumed. */
-enum { GV_STAMP_PACKET, GV_STAMP_CREDIT, GV_STAMP_GOODBYE };
+enum { GV_STAMP_PACKET, GV_STAMP_CREDIT, GV_STAMP_GOODBYE, GV_STAMP_GREETING };
 
 static inline uint32_t gv_stamp(unsigned kind, uint16_t consumed)
 {
@@ -42,6 +42,12 @@ struct gv_spot {
 	uint32_t rkey;
 } GV_PACKED;
 
+/* Through rdma_cm the caller sends this first, with what its request had no room for. */
+struct gv_greeting {
+	uint32_t stamp;
+	struct gv_spot landing;
+};
+
 /* A handshake's only message. Every wire version keeps the fields up to `from.id` in place. */
 struct gv_offer {
 	uint8_t verdict;
@@ -50,7 +56,7 @@ struct gv_offer {
 	uint32_t epoch;	 /* of the sender's QP: higher for each that an endpoint makes, never 0 */
 	uint64_t to;	 /* the receiver's id */
 	struct gv_name from;
-	/* A connection request of rdma_cm has no room for the rest, and no need. */
+	/* A connection request of rdma_cm has no room for the rest. */
 	uint32_t echo; /* the receiver's epoch that this answers, or 0 */
 	uint32_t qpn, psn;
 	uint8_t mtu, reads;
