@@ -53,13 +53,7 @@ static GV_NOINLINE ssize_t read_from(struct fid_cq *fid, void *buf, size_t count
 	return ret;
 }
 
-static ssize_t read_entries(struct fid_cq *fid, void *buf, size_t count)
-{
-	return read_from(fid, buf, count, NULL);
-}
-
-/* The format that MPI uses, and its usual case. */
-static ssize_t read_tagged_entries(struct fid_cq *fid, void *buf, size_t count)
+static GV_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t entry_size)
 {
 	struct gv_cq *cq = gv_cq_of(&fid->fid);
 
@@ -67,8 +61,39 @@ static ssize_t read_tagged_entries(struct fid_cq *fid, void *buf, size_t count)
 		return read_from(fid, buf, count, NULL);
 	if (should_progress(cq, count))
 		gv_engine_progress(cq->engines.at[0]);
-	return take(cq, buf, count, NULL, sizeof(struct fi_cq_tagged_entry));
+	return take(cq, buf, count, NULL, entry_size);
 }
+
+static ssize_t read_contexts(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_entry));
+}
+
+static ssize_t read_msg_entries(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_msg_entry));
+}
+
+static ssize_t read_data_entries(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_data_entry));
+}
+
+static ssize_t read_tagged_entries(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_tagged_entry));
+}
+
+static const struct format {
+	size_t entry_size;
+	ssize_t (*read)(struct fid_cq *fid, void *buf, size_t count);
+} formats[] = {
+	[FI_CQ_FORMAT_UNSPEC] = { sizeof(struct fi_cq_entry), read_contexts },
+	[FI_CQ_FORMAT_CONTEXT] = { sizeof(struct fi_cq_entry), read_contexts },
+	[FI_CQ_FORMAT_MSG] = { sizeof(struct fi_cq_msg_entry), read_msg_entries },
+	[FI_CQ_FORMAT_DATA] = { sizeof(struct fi_cq_data_entry), read_data_entries },
+	[FI_CQ_FORMAT_TAGGED] = { sizeof(struct fi_cq_tagged_entry), read_tagged_entries },
+};
 
 static void write_error(const struct gv_completion *completion, struct fi_cq_err_entry *entry,
 			uint32_t version)
@@ -205,7 +230,6 @@ static struct fi_ops fid_ops = GV_FID_OPS(close_cq, GV_UNSUPPORTED, control_cq);
 
 static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
-	.read = read_entries,
 	.readfrom = read_from,
 	.readerr = read_error,
 	.sread = await_entries,
@@ -217,16 +241,7 @@ static const struct fi_ops_cq cq_ops = {
 int gv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **out,
 	       void *context)
 {
-	static const size_t entry_sizes[] = {
-		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
-		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
-		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
-		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
-		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
-	};
-
-	if (!attr || !out || attr->format >= gv_count_of(entry_sizes) ||
-	    attr->flags & ~FI_AFFINITY) {
+	if (!attr || !out || attr->format >= gv_count_of(formats) || attr->flags & ~FI_AFFINITY) {
 		gv_warn("fi_cq_open() needs attributes with a known format, and no flag but "
 			"FI_AFFINITY");
 		return -FI_EINVAL;
@@ -238,11 +253,10 @@ int gv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq
 		return -FI_ENOMEM;
 	*cq = (struct gv_cq){ .fid = { { FI_CLASS_CQ, context, &fid_ops }, &cq->ops },
 			      .ops = cq_ops,
-			      .entry_size = entry_sizes[attr->format],
+			      .entry_size = formats[attr->format].entry_size,
 			      .waitable.sleeper.is_due = has_entries,
 			      .signal_fd = -1 };
-	if (attr->format == FI_CQ_FORMAT_TAGGED)
-		cq->ops.read = read_tagged_entries;
+	cq->ops.read = formats[attr->format].read;
 
 	int ret = gv_waitable_open(&cq->waitable, gv_domain_of(&domain->fid), attr->wait_obj);
 
