@@ -8,6 +8,9 @@ memory=$1 only=$2
 shift 2
 memory_options=()
 [[ $memory == host ]] || memory_options=(-D cuda)
+[[ ${GV_CUDA_STANDIN:-} != 1 ]] || LD_LIBRARY_PATH=$GV_BUILD/fabtests/upstream/.libs:$LD_LIBRARY_PATH
+# Most tests begin by filling more than a gigabyte.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1${GLIBC_TUNABLES:+:$GLIBC_TUNABLES}
 port=$((20000 + RANDOM % 10000))
 
 # The lines of a list that are neither comments nor left out by --only.
@@ -51,12 +54,7 @@ alone() {
 }
 
 why_not_in_memory() {
-	[[ $memory == cuda ]] || return 0
-	if [[ ${GV_CUDA_STANDIN:-} == 1 ]]; then
-		echo "upstream's tests need the CUDA runtime, and so a real GPU"
-	elif [[ $1 != any ]]; then
-		echo "it has only host buffers"
-	fi
+	[[ $memory == host || $1 == any ]] || echo "it has only host buffers"
 }
 
 suite_rdm() {
@@ -108,10 +106,12 @@ ubertest() {
 	local limit=$((limit * 5))
 	serve fi_ubertest -x -q "$port" "${memory_options[@]}"
 	upstream fi_ubertest -q "$port" -u "$1" "${memory_options[@]}" 127.0.0.1 &>"$scratch/cases"
-	await_server || { tail -n 20 "$scratch/cases"; return 1; }
-	grep -B 2 '^Ending test' "$scratch/cases" | awk -v RS='--\n' '!/result: Success/' | head -n 20
-	tail -n 6 "$scratch/cases" | tee "$scratch/totals" | paste -s
-	grep -q '^Success: [1-9]' "$scratch/totals" && ! grep -q '^E.*: [1-9]' "$scratch/totals"
+	await_server && grep -q '^Success: [1-9]' "$scratch/cases" &&
+		! grep -qE '^E[A-Z]+ *: [1-9]' "$scratch/cases"
+	local status=$?
+	awk '/^\[/ { test = $0 } /^Ending/ && !/Success/ { print test; print }' "$scratch/cases"
+	tail -n 6 "$scratch/cases" | paste -s
+	return $status
 }
 
 suite_ubertest() {
