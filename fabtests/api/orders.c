@@ -166,7 +166,7 @@ TEST(fence, 2, .gpuverbs_only = true)
 static void try_after_fence(struct endpoint *ep)
 {
 	enum { INJECTS = 50 };
-	struct window window = window_open(ep, INJECTS * SMALL, REMOTE_ACCESS, 1);
+	struct window window = window_open(ep, INJECTS * SMALL, REMOTE_ACCESS, 2);
 
 	if (rank == SENDER) {
 		struct buffer *whole = payload_new(ep, INJECTS * SMALL, 0), empty = { 0 };
@@ -177,7 +177,7 @@ static void try_after_fence(struct endpoint *ep)
 					     window.remote.key));
 		post(rma(ep, FI_WRITE, MESSAGE, &empty, window.remote, FI_FENCE));
 		post(fi_tinject(ep->fid, NULL, 0, ep->peer[RECEIVER], 1));
-		check(fi_cntr_read(ep->writes) >= INJECTS);
+		check(!ep->writes || fi_cntr_read(ep->writes) >= INJECTS);
 		await_success(ep, &empty);
 	} else {
 		recv_one(ep, SENDER, 1, 0);
@@ -189,6 +189,26 @@ static void try_after_fence(struct endpoint *ep)
 TEST(fence_covers_injects_and_holds_what_follows, 2, .gpuverbs_only = true)
 {
 	with_both_kinds_of_key(try_after_fence, (struct config){ .more_caps = FI_FENCE });
+}
+
+/* The refusal shows that the fence waited: only the target's NIC can have made it. */
+TEST(fence_covers_injects_that_nothing_counts, 2, .gpuverbs_only = true)
+{
+	struct endpoint *ep = join(&(struct config){ .more_caps = FI_FENCE });
+	struct window window = window_open(ep, SMALL, REMOTE_ACCESS, 1);
+	struct buffer *buffer = buffer_new(ep, SMALL);
+
+	try_after_fence(ep);
+	if (rank == SENDER) {
+		post(rma(ep, FI_WRITE, INJECT, buffer, at(&window, 1), 0));
+		must(tsendmsg(ep, buffer, RECEIVER, TAG(2), FI_FENCE));
+		await_success(ep, buffer);
+		check(has_completed(ep, NULL));
+		await_error(ep, NULL, FI_EACCES);
+	} else {
+		await_success(ep, start_recv(ep, SENDER, 2, SMALL));
+	}
+	window_close(&window);
 }
 
 /* The target looks only at its memory, and makes no call after the initiator's completion. */

@@ -292,3 +292,30 @@ TEST(any_subset_of_mr_mode_serves, 2, .gpuverbs_only = true)
 		endpoint_close(ep);
 	}
 }
+
+static void try_closing_after_injects(enum form form, const struct config *config)
+{
+	const size_t count = 300;
+	struct endpoint *ep = join(config);
+	struct window window = window_open(ep, count * SMALL, REMOTE_ACCESS, 1);
+
+	if (rank == SENDER) {
+		struct buffer *whole = payload_new(ep, count * SMALL, 0);
+
+		for (size_t i = 0; i < count; i++)
+			post(rma(ep, FI_WRITE, form,
+				 &(struct buffer){ .data = whole->data + i * SMALL, .len = SMALL },
+				 at(&window, i * SMALL), 0));
+		endpoint_close(ep);
+	}
+	while (rank == RECEIVER && !buffer_holds(window.buffer, 0))
+		progress();
+	window_close(&window);
+}
+
+TEST(injects_outlive_their_endpoint, 2, .gpuverbs_only = true)
+{
+	try_closing_after_injects(INJECT, NULL);
+	try_closing_after_injects(INJECT, &(struct config){ .counters = COUNTERS_BEFORE_ENABLE });
+	try_closing_after_injects(INJECT_FLAG, &(struct config){ .selective = true });
+}

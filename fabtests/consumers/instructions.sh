@@ -1,6 +1,6 @@
 #!/bin/bash
-# An 8-byte send and receive on the mlx5 link take fewer instructions than UCX 1.22's rc_mlx5 does
-# by the same yardstick (see the test beds' README).
+# An 8-byte send, receive and write on the mlx5 link take fewer instructions than they do with
+# UCX 1.22's rc_mlx5 by the same yardstick (see the test beds' README).
 # shellcheck source-path=SCRIPTDIR
 . "${0%/*}/../tap.sh"
 
@@ -36,4 +36,5 @@ why=$(first_reason "$(why_not_comparable)" "$(why_no_bed mlx5)")
 check_unless "$why" "the yardstick runs over mlx5" measure
 check_unless "$why" "a send takes fewer than 241 instructions" fewer_than send 241
 check_unless "$why" "a receive takes fewer than 472 instructions" fewer_than receive 472
+check_unless "$why" "an injected write takes fewer than 247 instructions" fewer_than write 247
 finish

@@ -30,6 +30,7 @@ struct gv_op *gv_injects_open(struct gv_peer *peer)
 	if (op) {
 		op->peer = peer;
 		op->injected = 0;
+		peer->has_loose_injects = false;
 		gv_op_move(op, on_proof);
 		gv_peer_schedule(peer);
 	}
@@ -56,6 +57,6 @@ void gv_injects_on_refusal(void *arg)
 {
 	struct gv_peer *peer = arg;
 
-	peer->injects_refused++;
+	peer->injects_refused += gv_injects_are_watched(peer->engine);
 	gv_engine_report(peer->engine, NULL, INJECT_FLAGS, -EACCES);
 }

@@ -1,12 +1,19 @@
 /*
  * The cheapest writes: short, by the NIC alone, and with no completion. Those that a peer is sent
- * between two proofs share one operation, through which they are counted and waited for.
+ * between two proofs share one operation, through which they are counted and waited for. Where no
+ * counter or order could tell, there is neither until a fence asks.
  */
 #pragma once
 
 #include "proto/op.h"
 
+/* Makes peer->injects, whose proof will cover all earlier injects. NULL without memory. */
 struct gv_op *gv_injects_open(struct gv_peer *peer);
+
+static inline bool gv_injects_are_watched(const struct gv_engine *engine)
+{
+	return engine->counters[GV_COUNT_WRITE] != &engine->uncounted || engine->ordered;
+}
 
 /* False if nothing was written, and the caller must post an operation. The bytes are the host's. */
 static GV_INLINE bool gv_inject_now(struct gv_engine *engine, fi_addr_t addr, const void *bytes,
@@ -19,11 +26,14 @@ static GV_INLINE bool gv_inject_now(struct gv_engine *engine, fi_addr_t addr, co
 	    !gv_key_decode(packed_key, &key) || !(key.access & GV_REMOTE_WRITE) || key.gpu ||
 	    remote > INT64_MAX)
 		return false;
-	if (gv_unlikely(!peer->injects && !gv_injects_open(peer)))
+	if (gv_injects_are_watched(engine) && !peer->injects && !gv_injects_open(peer))
 		return false;
 	if (gv_unlikely(peer->inject(peer->conn, bytes, len, remote + key.bias, key.rkey)))
 		return false;
-	peer->injects->injected++;
+	if (peer->injects)
+		peer->injects->injected++;
+	else
+		peer->has_loose_injects = true;
 	peer->traffic.sent += len;
 	return true;
 }

@@ -1,5 +1,6 @@
 #include "proto/op.h"
 
+#include "proto/inject.h"
 #include "proto/parts.h"
 #include "proto/transfer.h"
 
@@ -235,6 +236,13 @@ void gv_ops_on_reply(struct gv_peer *peer, const struct gv_head *head, struct gv
 		gv_peer_schedule(peer);
 }
 
+static GV_NOINLINE bool holds_fence(struct gv_peer *peer)
+{
+	if (peer->has_loose_injects && !gv_injects_open(peer))
+		gv_peer_drop(peer, -ENOMEM, "out of memory for a fence");
+	return peer->has_loose_injects || !TAILQ_EMPTY(&peer->asked) || !TAILQ_EMPTY(&peer->moving);
+}
+
 /*
  * Packets are served in order, so an ordered endpoint waits only for RMA that moves by other means.
  * rma.c keeps such RMA from passing packets.
@@ -244,7 +252,7 @@ static bool must_wait(const struct gv_op *op)
 	const struct gv_peer *peer = op->peer;
 
 	if (op->flags & FI_FENCE)
-		return !TAILQ_EMPTY(&peer->asked) || !TAILQ_EMPTY(&peer->moving);
+		return holds_fence(op->peer);
 	return peer->rma_moving && (is_rma(op) ? peer->engine->orders_rma : peer->engine->ordered);
 }
 

@@ -32,6 +32,7 @@ struct gv_peer {
 	struct gv_op *injects;	  /* those whose proof has not started */
 	uint64_t injects_refused; /* reported, and not yet taken off an operation's count */
 	bool is_proving;
+	bool has_loose_injects; /* that no operation stands for */
 
 	STAILQ_HEAD(, gv_held_packet) held; /* control packets that found no room */
 	LIST_HEAD(, gv_transfer) transfers; /* newest first */
