@@ -49,6 +49,17 @@ static inline bool gv_range_within(uint64_t start, uint64_t len, uint64_t base, 
 	return start >= base && len <= size && start - base <= size - len;
 }
 
+/* Starts to take a cache line for writing. x86-64 compilers need a flag for this, but no CPU does.
+ */
+static inline void gv_prefetch_to_write(const void *addr)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)addr));
+#else
+	__builtin_prefetch(addr, 1);
+#endif
+}
+
 static inline void gv_cpu_relax(void)
 {
 #if defined(__x86_64__)

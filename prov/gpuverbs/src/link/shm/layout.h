@@ -14,7 +14,7 @@ enum {
 	SHM_BELLS = SHM_BELL_WORDS * 64,
 	SHM_SLOTS = 256,
 	SHM_SLOT_SIZE = 32,
-	SHM_INLINE_MAX = 264, /* a longer body goes to the bulk area */
+	SHM_INLINE_MAX = 136, /* a longer body goes to the bulk area */
 	SHM_BULK_SIZE = 256 * 1024,
 	SHM_JOBS = 16,
 };

@@ -49,11 +49,11 @@ static GV_NOINLINE void take_unusual(struct shm_link *link, struct shm_conn *con
 	}
 }
 
-static GV_NOINLINE void take_records(struct shm_link *link, struct shm_conn *conn)
+static GV_INLINE void take_records(struct shm_link *link, struct shm_conn *conn, int most)
 {
 	struct shm_channel *channel = conn->rx;
 
-	for (int left = RECORDS_PER_POLL; left && !conn->is_deaf; left--) {
+	for (int left = most; left && !conn->is_deaf; left--) {
 		struct shm_slot *slot = shm_slot_at(channel, conn->rx_at);
 		uint32_t stamp = next_stamp(conn), len = stamp >> 16;
 
@@ -72,11 +72,38 @@ static GV_NOINLINE void take_records(struct shm_link *link, struct shm_conn *con
 		gv_shm_notify_peer(conn, SHM_NEWS_WOKEN, 0);
 }
 
+static GV_NOINLINE void take_stream(struct shm_link *link, struct shm_conn *conn)
+{
+	take_records(link, conn, RECORDS_PER_POLL);
+}
+
+/*
+ * A record that ends a silence is likely to be alone and to be answered. Looking for a second would
+ * only delay it, and the line for a short answer can be fetched while the caller makes one.
+ */
+static GV_NOINLINE void take_first(struct shm_link *link, struct shm_conn *conn)
+{
+	if (conn->tx && shm_slots_for(next_stamp(conn) >> 16) == 1)
+		gv_prefetch_to_write(shm_slot_at(conn->tx, conn->tx_at));
+	conn->was_quiet = false;
+	take_records(link, conn, 1);
+}
+
+static GV_INLINE void poll_channel(struct shm_link *link, struct shm_conn *conn)
+{
+	if (!has_record(conn))
+		conn->was_quiet = true;
+	else if (conn->was_quiet)
+		take_first(link, conn);
+	else
+		take_stream(link, conn);
+}
+
 void gv_shm_drain(struct shm_conn *conn)
 {
 	/* Bounded, in case the peer is still writing. */
 	for (int i = 0; conn->rx && i <= SHM_SLOTS / RECORDS_PER_POLL; i++)
-		take_records(shm_link_of(conn->base.link), conn);
+		take_stream(shm_link_of(conn->base.link), conn);
 }
 
 static void set_parking(struct shm_conn *conn, bool parking)
@@ -188,8 +215,7 @@ static GV_NOINLINE void progress_with_peers(struct shm_link *link)
 	if (gv_unlikely(has_news(link)))
 		read_news(link);
 	for (size_t i = 0; i < link->polled_count; i++)
-		if (has_record(link->polled[i]))
-			take_records(link, link->polled[i]);
+		poll_channel(link, link->polled[i]);
 	if (gv_unlikely(has_work(link)))
 		work(link);
 	if (link->polled_count > ALWAYS_POLLED && !link->polls_until_sweep--)

@@ -8,9 +8,11 @@
  */
 enum { BULK_STRIDE = 32 * 1024 };
 
+enum { PREFETCH_AHEAD = 8 }; /* slots */
+
 static GV_INLINE bool has_slots(const struct shm_conn *conn, uint32_t count)
 {
-	/* One more stays free, for publish() to check. */
+	/* One more stays free, for spoil_next(). */
 	return count < conn->tx_limit - conn->tx_at;
 }
 
@@ -58,19 +60,48 @@ static GV_NOINLINE int ring_bell(struct shm_conn *conn, uint32_t bell)
 	return 0;
 }
 
+/* Neither an old stamp nor an old body in the next slot may pass for its stamp. */
+static GV_INLINE void spoil_next(struct shm_conn *conn, uint32_t next_at)
+{
+	uint16_t *position = &conn->tx_positions[next_at % SHM_SLOTS];
+
+	if (gv_unlikely(shm_stamp_is_for(*position, next_at))) {
+		*position = (uint16_t)~next_at;
+		atomic_store_explicit(&shm_slot_at(conn->tx, next_at)->stamp, *position,
+				      memory_order_relaxed);
+	}
+}
+
+static GV_INLINE void note_positions(struct shm_conn *conn, const struct shm_slot *slot,
+				     uint32_t at, uint32_t count)
+{
+	size_t first = at % SHM_SLOTS;
+
+	conn->tx_positions[first] = (uint16_t)at;
+	for (size_t i = 1; i < count && first + i < SHM_SLOTS; i++)
+		memcpy(&conn->tx_positions[first + i], &slot[i], sizeof(uint16_t));
+}
+
+/* In a stream, takes lines before they are needed. In a dialogue that would delay the reader. */
+static GV_INLINE void prefetch_if_streaming(struct shm_conn *conn, uint32_t at, uint32_t count)
+{
+	if (conn->rx_at_last_send == conn->rx_at)
+		for (uint32_t i = 0; i < count; i += GV_CACHE_LINE / SHM_SLOT_SIZE)
+			gv_prefetch_to_write(shm_slot_at(conn->tx, at + PREFETCH_AHEAD + i));
+	conn->rx_at_last_send = conn->rx_at;
+}
+
 static GV_INLINE int publish(struct shm_conn *conn, struct shm_slot *slot, uint32_t len,
 			     uint32_t count)
 {
 	struct shm_channel *channel = conn->tx;
-	uint32_t at = conn->tx_at, next_at = at + count;
-	struct shm_slot *next = shm_slot_at(channel, next_at);
+	uint32_t at = conn->tx_at;
 
-	/* What an earlier lap left in the next slot must not look like its stamp. */
-	if (gv_unlikely(shm_stamp_is_for(atomic_load_explicit(&next->stamp, memory_order_relaxed),
-					 next_at)))
-		atomic_store_explicit(&next->stamp, ~next_at, memory_order_relaxed);
+	spoil_next(conn, at + count);
 	atomic_store_explicit(&slot->stamp, len << 16 | (uint16_t)at, memory_order_release);
-	conn->tx_at = next_at;
+	conn->tx_at = at + count;
+	note_positions(conn, slot, at, count);
+	prefetch_if_streaming(conn, at, count);
 
 	/* No fence: a reader goes on polling for a while after it asks for the bell. */
 	atomic_signal_fence(memory_order_seq_cst);

@@ -52,13 +52,15 @@ struct shm_conn {
 
 	struct shm_channel *tx; /* NULL until the first packet */
 	uint32_t tx_at, tx_limit;
+	uint32_t rx_at_last_send;
 	uint64_t bulk_at, bulk_read; /* the second as last seen */
 
 	struct shm_channel *rx; /* NULL until the peer's first packet */
 	uint32_t rx_at;
 	uint32_t rx_at_sweep;
 	bool is_polled, is_parking;
-	bool is_deaf; /* dropped: no more packets are delivered */
+	bool was_quiet; /* at the last poll */
+	bool is_deaf;	/* dropped: no more packets are delivered */
 
 	unsigned busy; /* SHM_WANTS_ROOM and so on; on the link's busy list unless 0 */
 	TAILQ_ENTRY(shm_conn) next_busy;
@@ -74,6 +76,8 @@ struct shm_conn {
 	size_t number; /* in the link's `conns`; it picks the bell */
 	struct shm_far far;
 	struct shm_call *call; /* ours, until progress has seen the answer */
+	/* What each tx slot starts with. Reading the slot would fetch its line from the peer. */
+	uint16_t tx_positions[SHM_SLOTS];
 	UT_hash_handle hh;
 };
 
