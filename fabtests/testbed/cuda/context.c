@@ -136,7 +136,7 @@ CUresult cuCtxGetDevice(CUdevice *device)
 CUresult cuCtxSynchronize(void)
 {
 	ENTER(NEEDS_CONTEXT);
-	return streams_drain_all(context_current());
+	return capture_forbids(context_current()) ?: streams_drain_all(context_current());
 }
 
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)

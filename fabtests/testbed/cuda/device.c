@@ -9,6 +9,22 @@
 enum { FIRST_BUS = 0xc0 };
 
 static long device_count;
+static int physical[MAX_DEVICES]; /* by ordinal */
+
+/* Numbers only. As with the real driver, the list ends at the first that is wrong. */
+static void choose_visible(const char *list)
+{
+	const long present = device_count;
+	char *rest;
+
+	for (device_count = 0; device_count < present; list = rest + (*rest == ',')) {
+		long number = strtol(list, &rest, 10);
+
+		if (rest == list || number < 0 || number >= present)
+			break;
+		physical[device_count++] = (int)number;
+	}
+}
 
 CUresult devices_init(void)
 {
@@ -21,6 +37,7 @@ CUresult devices_init(void)
 		fprintf(stderr, "libcuda stand-in: GV_CUDA_DEVICES must be 0 to %d\n", MAX_DEVICES);
 		return CUDA_ERROR_INVALID_VALUE;
 	}
+	choose_visible(getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7");
 	return device_count ? memory_init() : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -54,14 +71,14 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
 {
 	ENTER_DEVICE(device);
 	*uuid = (CUuuid){ "stand-in GPU" };
-	uuid->bytes[sizeof(uuid->bytes) - 1] = device;
+	uuid->bytes[sizeof(uuid->bytes) - 1] = (char)physical[device];
 	return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device)
 {
 	ENTER_DEVICE(device);
-	snprintf(id, size, "0000:%02X:00.0", FIRST_BUS + device);
+	snprintf(id, size, "0000:%02X:00.0", FIRST_BUS + physical[device]);
 	return CUDA_SUCCESS;
 }
 
@@ -101,7 +118,7 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device)
 		return nic_writes_are_late() ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE
 					     : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
 	case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-		return FIRST_BUS + device;
+		return FIRST_BUS + physical[device];
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
 		return 9;
 	case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:

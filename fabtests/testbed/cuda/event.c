@@ -102,5 +102,5 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 	if (context_status(context) || !exists(event) || event->context != context)
 		return context_status(context) ?: CUDA_ERROR_INVALID_HANDLE;
 	event->stream = NULL;
-	return streams_drain_all(context);
+	return capture_forbids(context) ?: streams_drain_all(context);
 }

@@ -71,6 +71,12 @@ static inline bool region_is_on_host(const struct region *region)
 	return region->kind == PINNED || region->kind == REGISTERED;
 }
 
+static inline bool context_reaches(CUcontext context, const struct region *region)
+{
+	return region && (region->reachable_from & 1u << context->device ||
+			  (region->kind == DEVICE && context->peers & 1u << region->device));
+}
+
 /* Whether one allocation holds the range, or it is accessible mappings, or plain host memory. */
 bool range_is_valid(CUdeviceptr address, size_t size);
 

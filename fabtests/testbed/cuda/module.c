@@ -82,23 +82,19 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 	return CUDA_ERROR_NOT_FOUND;
 }
 
-static bool reaches(CUcontext context, const struct region *region)
-{
-	return region && (region->reachable_from & 1u << context->device ||
-			  (region->kind == DEVICE && context->peers & 1u << region->device));
-}
-
 void *kernel_reach(const struct launch *launch, CUdeviceptr address, size_t size)
 {
 	size_t available = size;
 	void *bytes = range_bytes(address, &available);
 
-	return reaches(launch->context, region_at(address)) && available == size ? bytes : NULL;
+	return context_reaches(launch->context, region_at(address)) && available == size ? bytes
+											 : NULL;
 }
 
 static bool reaches_range(const struct launch *launch, CUdeviceptr address, size_t size)
 {
-	return reaches(launch->context, region_at(address)) && range_is_valid(address, size);
+	return context_reaches(launch->context, region_at(address)) &&
+	       range_is_valid(address, size);
 }
 
 bool kernel_copy(const struct launch *launch, CUdeviceptr to, CUdeviceptr from, size_t size)

@@ -51,6 +51,10 @@ static struct value value_of(CUpointer_attribute attribute, const struct region 
 		return wide(region->base);
 	case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
 		return wide(region->size);
+	case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+		return narrow(context_current() && context_reaches(context_current(), region)
+				      ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
+				      : 0);
 	case CU_POINTER_ATTRIBUTE_MAPPED:
 		return narrow(true);
 	case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:

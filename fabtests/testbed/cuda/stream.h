@@ -40,3 +40,6 @@ CUresult streams_drain_all(CUcontext context);
 void streams_destroy_all(CUcontext context);
 
 void events_forget_stream(CUstream stream);
+
+/* For a call that concerns a whole context: it fails, and so does any capture there. */
+CUresult capture_forbids(CUcontext context);

@@ -1,7 +1,8 @@
 /* Copies from the GPU memory of another process, and of this one. */
-#include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "mem_cuda.h"
@@ -9,6 +10,14 @@
 static struct gv_copier *copier;
 static unsigned pending;
 static int first_error;
+static atomic_bool alarmed;
+
+static void note_alarm(struct gv_done *done, int err)
+{
+	alarmed = true;
+}
+
+static struct gv_done alarm_done = { note_alarm };
 
 static void count_done(struct gv_done *done, int err)
 {
@@ -62,7 +71,7 @@ static void load_kernel(void)
 
 static void any_length_and_alignment_is_copied_exactly(void **state)
 {
-	static const size_t lens[] = { 0, 1, 3, 15, 16, 17, 255, 4097, 32767, 32768, 32769, 70001 };
+	static const size_t lens[] = { 1, 3, 15, 16, 17, 255, 4097, 32767, 32768, 32769, 70001 };
 	struct offer offer = peer_offer(GV_MIB, 1);
 	struct gv_span to = filled(device_memory(8 * GV_MIB), 2);
 	uint8_t *source = pattern(offer.len, 1), *expected = pattern(to.len, 2);
@@ -74,7 +83,7 @@ static void any_length_and_alignment_is_copied_exactly(void **state)
 			OK(pull(gv_span_slice(&to, at, lens[i]), &offer, offset));
 			memcpy(expected + at, source + offset, lens[i]);
 			at += lens[i] + 1 + offset % 5;
-			count += lens[i] > 0;
+			count++;
 		}
 	}
 	OK(finish());
@@ -131,7 +140,7 @@ static void a_reused_address_gives_the_new_bytes(void **state)
 	}
 	assert_true(reuses);
 	if (on_standin())
-		assert_int_equal(calls_of("cuIpcCloseMemHandle") - closes, reuses);
+		assert_true(calls_of("cuIpcCloseMemHandle") - closes >= reuses);
 }
 
 static void imports_are_capped_and_end_with_the_copier(void **state)
@@ -146,17 +155,30 @@ static void imports_are_capped_and_end_with_the_copier(void **state)
 		pull_and_check(to, peer_offer(GV_MIB, i), i);
 	assert_int_equal(calls_of("cuIpcCloseMemHandle") - closes, 3);
 	gv_copier_close(copier);
-	copier = gv_copier_open();
+	copier = gv_copier_open(&alarm_done);
 	assert_int_equal(calls_of("cuIpcCloseMemHandle") - closes, 6);
+}
+
+static void what_the_owner_frees_is_unmapped(void **state)
+{
+	pull_and_check(device_memory(CHUNK), peer_offer(CHUNK, 1), 1);
+
+	const uint64_t unmaps = gv_gpu_stats.unmaps;
+
+	alarmed = false;
+	ask_peer((struct peer_order){ .len = 1, .replace = true });
+	for (uint64_t deadline = gv_now() + 20 * GV_SECOND; !alarmed; usleep(1000))
+		assert_true(gv_now() < deadline);
+	gv_copier_tidy();
+	assert_true(gv_gpu_stats.unmaps > unmaps);
 }
 
 static void what_cannot_be_reached_is_declined(void **state)
 {
 	struct offer offer = ask_peer((struct peer_order){ .len = 100, .from_pool = true });
-	struct gv_span to = device_memory(100), managed = managed_memory(100);
+	struct gv_span to = device_memory(100);
 
 	assert_int_equal(pull(to, &offer, 0), -EOPNOTSUPP);
-	assert_int_equal(gv_gpu_export(&managed, offer.key, &offer.key_len), -EOPNOTSUPP);
 	offer = peer_offer(100, 0);
 	assert_int_equal(pull(to, &offer, 1), -EINVAL);
 	offer.key_len--;
@@ -253,7 +275,7 @@ static void closing_takes_back_what_has_not_started(void **state)
 	OK(pull(to, &offer, 0));
 	gv_copier_progress(copier);
 	gv_copier_close(copier);
-	copier = gv_copier_open();
+	copier = gv_copier_open(&alarm_done);
 	stop_hog();
 	assert_int_equal(pending, 1);
 	assert_pattern(to, 2);
@@ -270,49 +292,6 @@ static void a_reset_context_fails_its_copies(void **state)
 	assert_int_equal(finish(), -EOPNOTSUPP);
 	first_error = 0;
 	pull_and_check(device_memory(offer.len), offer, 1);
-}
-
-/* The stand-in has no capture, so these are looked up when the test runs. */
-#define DRIVER(name, symbol) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, symbol))
-
-static void assert_capturing(CUstream stream)
-{
-	CUstreamCaptureStatus status;
-
-	OK(DRIVER(cuStreamIsCapturing, "cuStreamIsCapturing")(stream, &status));
-	assert_int_equal(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
-}
-
-static void work_during_capture(unsigned stream_flags, struct offer offer)
-{
-	struct gv_span span = device_memory(offer.len);
-	CUstream stream;
-	CUgraph graph;
-	char byte;
-
-	OK(cuStreamCreate(&stream, stream_flags));
-	OK(DRIVER(cuStreamBeginCapture, "cuStreamBeginCapture_v2")(stream,
-								   CU_STREAM_CAPTURE_MODE_GLOBAL));
-	OK(gv_gpu_read(&byte, &span));
-	assert_capturing(stream);
-	key_of(&nic, span, 0);
-	assert_capturing(stream);
-	offer_of(span);
-	assert_capturing(stream);
-	OK(pull(span, &offer, 0));
-	OK(finish());
-	OK(DRIVER(cuStreamEndCapture, "cuStreamEndCapture")(stream, &graph));
-}
-
-static void a_stream_capture_goes_on(void **state)
-{
-	if (on_standin()) {
-		print_message("# the stand-in has no stream capture\n");
-		skip();
-	}
-	work_during_capture(CU_STREAM_DEFAULT, peer_offer(1, 0));
-	load_kernel();
-	work_during_capture(CU_STREAM_NON_BLOCKING, peer_offer(1, 0));
 }
 
 static void the_drivers_refusals_lose_no_bytes(void **state)
@@ -357,7 +336,7 @@ static void another_device_receives(void **state)
 static int set_up(void **state)
 {
 	pending = first_error = 0;
-	copier = gv_copier_open();
+	copier = gv_copier_open(&alarm_done);
 	return gpu_set_up(state);
 }
 
@@ -377,6 +356,7 @@ int run_gpu_tests(void)
 		TEST(this_process_needs_no_ipc),
 		TEST(a_reused_address_gives_the_new_bytes),
 		TEST(imports_are_capped_and_end_with_the_copier),
+		TEST(what_the_owner_frees_is_unmapped),
 		TEST(what_cannot_be_reached_is_declined),
 		TEST(no_context_is_made_for_a_host_buffer),
 		TEST(the_first_copy_ends_beside_a_hog),
@@ -386,7 +366,6 @@ int run_gpu_tests(void)
 		TEST(a_reset_context_fails_its_copies),
 		TEST(the_drivers_refusals_lose_no_bytes),
 		TEST(another_device_receives),
-		TEST(a_stream_capture_goes_on),
 	};
 
 	return cmocka_run_group_tests_name("GPU copier", tests, NULL, NULL);

@@ -7,27 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { HOG_THREADS = 512, HOG_BLOCKS_PER_PROCESSOR = 4 };
+#include "../../../fabtests/testbed/cuda/hog.h"
 
-/* Thread 0 of each block sets `running`, then waits for `stop`, or sets `gave_up` after 5 s. */
-struct hog_words {
-	uint32_t running, stop, gave_up;
-};
-
-static const char hog_ptx[] =
-	".version 6.3\n.target sm_70\n.address_size 64\n"
-	".visible .entry hog(.param .u64 words) {\n"
-	".reg .pred p; .reg .u32 r; .reg .u64 w, end, now;\n"
-	"mov.u32 r, %tid.x; setp.ne.u32 p, r, 0; @p bra DONE;\n"
-	"ld.param.u64 w, [words]; st.volatile.u32 [w], 1;\n"
-	"mov.u64 end, %globaltimer; add.u64 end, end, 5000000000;\n"
-	"WAIT: nanosleep.u32 1000000;\n"
-	"ld.volatile.u32 r, [w+4]; setp.ne.u32 p, r, 0; @p bra DONE;\n"
-	"mov.u64 now, %globaltimer; setp.lt.u64 p, now, end; @p bra WAIT;\n"
-	"st.volatile.u32 [w+8], 1;\n"
-	"DONE: barrier.sync 0; ld.param.u64 w, [words]; ld.volatile.u32 r, [w]; ret; }\n";
-
-static volatile struct hog_words *hog;
 static int peer_socket;
 
 bool on_standin(void)
@@ -152,39 +133,14 @@ void assert_holds(struct gv_span span, const void *expected)
 	free(bytes);
 }
 
-/* The stand-in runs a kernel only when its stream is asked after, so there nobody gets to ask. */
 void start_hog(void)
 {
-	CUmodule module;
-	CUfunction kernel;
-	CUstream stream;
-	int processors;
-	void *words, *parameters[] = { &words };
-
-	if (on_standin()) {
-		setenv("GV_CUDA_FAIL", "cuStreamQuery=600,cuCtxRecordEvent=600", 1);
-		return;
-	}
-	OK(cuMemHostAlloc(&words, sizeof(*hog), CU_MEMHOSTALLOC_DEVICEMAP));
-	hog = memset(words, 0, sizeof(*hog));
-	OK(cuModuleLoadData(&module, hog_ptx));
-	OK(cuModuleGetFunction(&kernel, module, "hog"));
-	OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-	OK(cuDeviceGetAttribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
-	OK(cuLaunchKernel(kernel, processors * HOG_BLOCKS_PER_PROCESSOR, 1, 1, HOG_THREADS, 1, 1, 0,
-			  stream, parameters, NULL));
-	while (!hog->running)
-		;
-	usleep(5000);
+	OK(hog_start());
 }
 
 void stop_hog(void)
 {
-	unsetenv("GV_CUDA_FAIL");
-	if (hog)
-		hog->stop = 1;
-	OK(cuCtxSynchronize());
-	assert_false(hog && hog->gave_up);
+	OK(hog_stop());
 }
 
 struct offer offer_of(struct gv_span span)

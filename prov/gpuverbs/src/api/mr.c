@@ -96,9 +96,9 @@ static const char *fault_in_dmabuf(const struct gv_mr_dmabuf *dmabuf)
 	return dmabuf->base_addr ? NULL : "a dma-buf needs its base_addr";
 }
 
-/* The driver knows better than the caller what the memory is. */
+/* GPU memory is found even if the caller, as in fi_mr_reg(), names no interface. */
 static const char *classify(const struct gv_domain *domain, const struct fi_mr_attr *attr,
-			    struct gv_span *span)
+			    bool is_dmabuf, struct gv_span *span)
 {
 	uintptr_t end;
 
@@ -114,6 +114,8 @@ static const char *classify(const struct gv_domain *domain, const struct fi_mr_a
 	span->gpu = span->len ? gv_gpu_find(span->addr) : NULL;
 	if (span->gpu && gv_gpu_find(span->addr + span->len - 1) != span->gpu)
 		return "it runs past the end of the GPU's memory";
+	if (attr->iface == FI_HMEM_CUDA && span->len && !is_dmabuf)
+		return gv_gpu_fault_in_claim(span->addr, attr->device.cuda);
 	return NULL;
 }
 
@@ -186,7 +188,7 @@ static int register_memory(struct fid *fid, const struct fi_mr_attr *attr, uint6
 	} else if (!fault) {
 		span = (struct gv_span){ attr->mr_iov->iov_base, attr->mr_iov->iov_len };
 	}
-	if (fault || (fault = classify(domain, attr, &span))) {
+	if (fault || (fault = classify(domain, attr, flags & GV_MR_DMABUF, &span))) {
 		gv_warn("cannot register memory: %s", fault);
 		return -FI_EINVAL;
 	}

@@ -28,6 +28,6 @@ static inline struct gv_span gv_span_of(const struct gv_domain *domain, const vo
 			return (struct gv_span){ span.addr, len, whole->gpu, whole->region };
 	}
 	if (domain->has_gpus && len)
-		span.gpu = gv_gpu_find(addr);
+		span.gpu = gv_gpu_of_buffer(addr);
 	return span;
 }

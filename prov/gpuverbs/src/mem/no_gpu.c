@@ -3,6 +3,8 @@
 
 #include "mem/gpu_direct.h"
 
+struct gv_gpu_stats gv_gpu_stats;
+
 bool gv_gpu_load(void)
 {
 	return false;
@@ -15,6 +17,20 @@ void gv_gpu_unload(void)
 struct gv_gpu *gv_gpu_find(const void *addr)
 {
 	return NULL;
+}
+
+struct gv_gpu *gv_gpu_of_buffer(const void *addr)
+{
+	return NULL;
+}
+
+const char *gv_gpu_fault_in_claim(const void *addr, int device)
+{
+	return "this build has no GPU support";
+}
+
+void gv_gpu_warm_up(struct gv_gpu *gpu)
+{
 }
 
 bool gv_gpu_current_pci(char name[static 16])
@@ -37,6 +53,11 @@ int gv_gpu_write(const struct gv_span *to, const void *from)
 	return -EOPNOTSUPP;
 }
 
+int gv_gpu_apply(const struct gv_gpu_atomic *atomic, const struct gv_span *target, void *before)
+{
+	return -EOPNOTSUPP;
+}
+
 void *gv_gpu_stage_get(struct gv_gpu *gpu)
 {
 	return NULL;
@@ -49,6 +70,16 @@ void gv_gpu_stage_put(struct gv_gpu *gpu, void *stage)
 int gv_gpu_export(const struct gv_span *span, void *key, size_t *key_len)
 {
 	return -EOPNOTSUPP;
+}
+
+bool gv_gpu_can_be_mapped(const struct gv_remote *remote)
+{
+	return false;
+}
+
+enum gv_gpu_reach gv_gpu_reach(const struct gv_gpu *gpu, const struct gv_remote *remote)
+{
+	return GV_GPU_APART;
 }
 
 int gv_gpu_chunk_at(uintptr_t addr, struct gv_gpu_chunk *chunk)
@@ -67,7 +98,7 @@ int gv_gpu_dmabuf(const struct gv_span *span, int *fd, uint64_t *offset)
 }
 
 /* A peer built with a runtime may still offer its memory; the copier declines. */
-struct gv_copier *gv_copier_open(void)
+struct gv_copier *gv_copier_open(struct gv_done *alarm)
 {
 	static char copier;
 
@@ -78,7 +109,17 @@ void gv_copier_close(struct gv_copier *copier)
 {
 }
 
+void gv_copier_tidy(void)
+{
+}
+
 int gv_copier_pull(struct gv_copier *copier, const struct gv_span *to, const struct gv_remote *from,
+		   struct gv_done *done)
+{
+	return -EOPNOTSUPP;
+}
+
+int gv_copier_push(struct gv_copier *copier, const struct gv_span *from, const struct gv_remote *to,
 		   struct gv_done *done)
 {
 	return -EOPNOTSUPP;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "mem/cache.h"
+#include "mem/gpu.h"
 
 /* All that sends and receives need, so that they never have to call the GPU's driver. */
 enum { TRANSFER_ACCESS = GV_LOCAL_WRITE | GV_REMOTE_READ };
@@ -65,8 +66,10 @@ struct gv_region *gv_region_open(struct gv_regcache *cache, const struct gv_span
 	/* Should this fail, the region is registered as if it had come without one. */
 	region->dmabuf_fd = cache && dmabuf_fd >= 0 ? fcntl(dmabuf_fd, F_DUPFD_CLOEXEC, 0) : -1;
 	region->dmabuf_offset = dmabuf_offset;
-	if (span->gpu)
+	if (span->gpu) {
+		gv_gpu_warm_up(span->gpu);
 		whole_reg(region, TRANSFER_ACCESS);
+	}
 	return &region->base;
 }
 

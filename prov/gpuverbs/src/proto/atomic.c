@@ -1,6 +1,7 @@
 #include "proto/atomic.h"
 
 #include <complex.h>
+#include <errno.h>
 #include <pthread.h>
 
 /* Operations that every datatype has, those that need an order, and those that need bits. */
@@ -175,20 +176,107 @@ DEFINE_EXCHANGE(exchange_8, uint64_t)
 static int apply_to_copy(const struct gv_atomic *atomic, const struct gv_span *target, void *before,
 			 uint64_t *staged)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	char after[GV_ATOMIC_MAX];
+	int ret = gv_span_read(before, target, staged);
+
+	if (ret || atomic->op == FI_ATOMIC_READ)
+		return ret;
+	memcpy(after, before, atomic->len);
+	for (size_t at = 0; at < atomic->len; at += datatypes[atomic->datatype].size)
+		update(atomic, at, after + at);
+	return memcmp(after, before, atomic->len) ? gv_span_write(target, after, staged) : 0;
+}
+
+/* False unless one of a GPU's instructions does it. */
+static bool find_instruction(const struct gv_atomic *atomic, struct gv_gpu_atomic *instruction)
+{
+	static const unsigned datatypes_by_type[] = {
+		[GV_GPU_INT32] = FI_INT32, [GV_GPU_UINT32] = FI_UINT32,
+		[GV_GPU_INT64] = FI_INT64, [GV_GPU_UINT64] = FI_UINT64,
+		[GV_GPU_FLOAT] = FI_FLOAT, [GV_GPU_DOUBLE] = FI_DOUBLE,
+	};
+	static const unsigned ops[] = {
+		[GV_GPU_SUM] = FI_SUM,
+		[GV_GPU_MIN] = FI_MIN,
+		[GV_GPU_MAX] = FI_MAX,
+		[GV_GPU_AND] = FI_BAND,
+		[GV_GPU_OR] = FI_BOR,
+		[GV_GPU_XOR] = FI_BXOR,
+		[GV_GPU_SWAP] = FI_ATOMIC_WRITE,
+		[GV_GPU_COMPARE_SWAP] = FI_CSWAP,
+	};
+	unsigned type = 0, op = 0;
+
+	while (type < gv_count_of(datatypes_by_type) && datatypes_by_type[type] != atomic->datatype)
+		type++;
+	while (op < gv_count_of(ops) && ops[op] != atomic->op)
+		op++;
+	*instruction = (struct gv_gpu_atomic){ op, type, atomic->operands, atomic->comparands };
+	return type < gv_count_of(datatypes_by_type) &&
+	       op < (type < GV_GPU_FLOAT ? gv_count_of(ops) : GV_GPU_SUM + 1);
+}
+
+/* An application's kernel that never stops changing an element must not hold us for ever. */
+enum { SWAP_TRIES = 1000 };
+
+/* Computes an element here, and stores it by compare-and-swap. */
+static int swap_on_gpu(const struct gv_atomic *atomic, const struct gv_span *element, void *before,
+		       uint64_t *staged)
+{
+	uint64_t expected, wanted;
+	const struct gv_gpu_atomic swap = { GV_GPU_COMPARE_SWAP,
+					    element->len == 4 ? GV_GPU_UINT32 : GV_GPU_UINT64,
+					    &wanted, &expected };
+	int ret = gv_span_read(before, element, staged);
+
+	for (int tries = 0; !ret && tries < SWAP_TRIES; tries++) {
+		memcpy(&expected, before, element->len);
+		memcpy(&wanted, before, element->len);
+		update(atomic, 0, &wanted);
+		if (!memcmp(&wanted, &expected, element->len))
+			return 0;
+		ret = gv_gpu_apply(&swap, element, before);
+		if (!ret && !memcmp(before, &expected, element->len))
+			return 0;
+	}
+	return ret && ret != -EAGAIN ? ret : apply_to_copy(atomic, element, before, staged);
+}
+
+static int apply_on_gpu(const struct gv_atomic *atomic, const struct gv_span *target, void *before,
+			uint64_t *staged)
+{
+	const size_t size = datatypes[atomic->datatype].size;
+	struct gv_gpu_atomic instruction;
+	int ret = 0;
+
+	if (find_instruction(atomic, &instruction)) {
+		ret = gv_gpu_apply(&instruction, target, before);
+		return ret == -EAGAIN ? apply_to_copy(atomic, target, before, staged) : ret;
+	}
+	for (size_t at = 0; at < atomic->len && !ret; at += size) {
+		const struct gv_span element = gv_span_slice(target, at, size);
+		const struct gv_atomic one = { atomic->op, atomic->datatype, size,
+					       atomic->operands + at,
+					       atomic->comparands ? atomic->comparands + at
+								  : NULL };
+
+		ret = swap_on_gpu(&one, &element, (char *)before + at, staged);
+	}
+	return ret;
+}
+
+static int apply_locked(const struct gv_atomic *atomic, const struct gv_span *target, void *before,
+			uint64_t *staged)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	const size_t size = datatypes[atomic->datatype].size;
+	const bool suits_gpu = target->gpu && target->len && atomic->op != FI_ATOMIC_READ &&
+			       (size == 4 || size == 8) && (uintptr_t)target->addr % size == 0;
 
 	pthread_mutex_lock(&lock);
 
-	int ret = gv_span_read(before, target, staged);
+	int ret = (suits_gpu ? apply_on_gpu : apply_to_copy)(atomic, target, before, staged);
 
-	if (!ret && atomic->op != FI_ATOMIC_READ) {
-		memcpy(after, before, atomic->len);
-		for (size_t at = 0; at < atomic->len; at += datatypes[atomic->datatype].size)
-			update(atomic, at, after + at);
-		if (memcmp(after, before, atomic->len))
-			ret = gv_span_write(target, after, staged);
-	}
 	pthread_mutex_unlock(&lock);
 	return ret;
 }
@@ -202,7 +290,7 @@ int gv_atomic_apply(const struct gv_atomic *atomic, const struct gv_span *target
 	size_t size = datatypes[atomic->datatype].size;
 
 	if (target->gpu || size > sizeof(uint64_t) || (uintptr_t)target->addr % size)
-		return apply_to_copy(atomic, target, before, staged);
+		return apply_locked(atomic, target, before, staged);
 	for (size_t at = 0; at < atomic->len; at += size)
 		exchanges[size](atomic, at, target->addr + at, (char *)before + at);
 	return 0;

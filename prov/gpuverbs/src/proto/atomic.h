@@ -7,6 +7,7 @@
 
 /* Bytes of one operation: operands, comparands and CQ data fit any link's packet. */
 enum { GV_ATOMIC_MAX = 2016 };
+_Static_assert((int)GV_ATOMIC_MAX <= (int)GV_GPU_ATOMIC_MAX, "one launch takes an operation");
 
 struct gv_atomic {
 	unsigned op, datatype; /* enum fi_op, enum fi_datatype */
@@ -24,7 +25,8 @@ static inline bool gv_atomic_compares(unsigned op)
 
 /*
  * Applies it to each element, and stores the old values in `before`. Aligned host elements of up to
- * 8 bytes are atomic against any processor; the rest, against this process's other operations.
+ * 8 bytes are atomic against any processor, and GPU elements of 4 and 8 against kernels, as long as
+ * ours can run; the rest, against this process's other operations.
  */
 int gv_atomic_apply(const struct gv_atomic *atomic, const struct gv_span *target, void *before,
 		    uint64_t *staged);

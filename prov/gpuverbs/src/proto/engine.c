@@ -88,13 +88,18 @@ static void print_stats(const struct gv_engine *engine, enum gv_link_kind kind)
 	const struct gv_traffic *traffic = &engine->by_link[kind].traffic;
 	const struct gv_reg_stats *regs =
 		kind == GV_LINK_SHM ? &none : gv_regcache_stats(engine->cache);
+	const struct gv_gpu_stats *gpu = &gv_gpu_stats;
 
 	fprintf(stderr,
 		"gpuverbs: link=%s tx_bytes=%" PRIu64 " rx_bytes=%" PRIu64 " zcopy_bytes=%" PRIu64
 		" staged_bytes=%" PRIu64 " reg_host=%" PRIu64 " reg_dmabuf=%" PRIu64
-		" reg_peermem=%" PRIu64 " reg_hits=%" PRIu64 "\n",
+		" reg_peermem=%" PRIu64 " reg_hits=%" PRIu64 " gpu_kernel_bytes=%" PRIu64
+		" gpu_engine_bytes=%" PRIu64 " gpu_ipc_maps=%" PRIu64 " gpu_vmm_maps=%" PRIu64
+		" gpu_unmaps=%" PRIu64 " gpu_atomics=%" PRIu64 "\n",
 		gv_link_names[kind], traffic->sent, traffic->received, traffic->zero_copy,
-		traffic->staged, regs->host, regs->dmabuf, regs->peermem, regs->hits);
+		traffic->staged, regs->host, regs->dmabuf, regs->peermem, regs->hits,
+		gpu->kernel_bytes, gpu->engine_bytes, gpu->ipc_maps, gpu->vmm_maps, gpu->unmaps,
+		gpu->atomics);
 }
 
 void gv_engine_close(struct gv_engine *engine)

@@ -93,10 +93,10 @@ static void count_moving(struct gv_peer *peer, int change)
 		gv_peer_update_clear(peer);
 }
 
-/* A target may answer a long read with an offer. */
+/* A target may answer with an offer if the read is long, or invites one. */
 static bool may_get_offer(const struct gv_op *op)
 {
-	return op->result.len > GV_PACKET_MIN;
+	return op->result.len > GV_PACKET_MIN || op->head.kind & GV_WIRE_INVITES_OFFER;
 }
 
 static int send_read_request(struct gv_op *op)

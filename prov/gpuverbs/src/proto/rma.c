@@ -103,5 +103,9 @@ int gv_rma_start(struct gv_op *op)
 
 	if (can_be_native(op, &key))
 		return start_native(op, &key);
+	/* On one node, a copy between GPU buffers beats two through the host. */
+	if (!op->result.plain && op->peer->conn->link->kind == GV_LINK_SHM &&
+	    gv_buffer_gpu(&op->result))
+		op->head.kind |= GV_WIRE_INVITES_OFFER;
 	return gv_op_is_eager(op) ? gv_op_ask(op) : gv_op_offer(op);
 }

@@ -181,6 +181,7 @@ static int send_result(struct gv_peer *peer, const struct access *access,
 
 void gv_serve_read(struct gv_peer *peer, const struct gv_head *head, struct gv_body body)
 {
+	const size_t gpu_inline = head->kind & GV_WIRE_INVITES_OFFER ? 0 : GV_PACKET_MIN;
 	struct access access = access_for(head, FI_RMA | FI_REMOTE_READ);
 	struct gv_span span;
 	int err;
@@ -189,7 +190,7 @@ void gv_serve_read(struct gv_peer *peer, const struct gv_head *head, struct gv_b
 	gv_body_take(&body, &access.len, sizeof(access.len));
 	if (!admit(peer, head, access.len, GV_REMOTE_READ, &span))
 		err = -EACCES;
-	else if (span.len > (span.gpu ? GV_PACKET_MIN : peer->conn->link->max_packet))
+	else if (span.len > (span.gpu ? gpu_inline : peer->conn->link->max_packet))
 		err = offer_result(peer, head->a, &access, &span);
 	else
 		err = send_result(peer, &access, &span);

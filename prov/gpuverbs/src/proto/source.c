@@ -50,8 +50,10 @@ static int fill_stage(struct gv_source *source, const struct gv_span *span)
 		drop_stage(source);
 	if (!source->stage_memory)
 		source->stage_memory = gv_gpu_stage_get(span->gpu);
+	/* Reading a byte tells a bad buffer from a lack of memory. */
 	if (!source->stage_memory)
-		return -ENOMEM;
+		return gv_gpu_read(&(char){ 0 }, &(struct gv_span){ span->addr, 1, span->gpu })
+			       ?: -ENOMEM;
 	source->stage = (struct gv_span){ source->stage_memory, span->len, span->gpu, NULL };
 	source->transfer.job.peer->traffic.staged += span->len;
 	return gv_gpu_read(source->stage_memory, span);

@@ -17,6 +17,7 @@ enum {
 	SHM_INLINE_MAX = 136, /* a longer body goes to the bulk area */
 	SHM_BULK_SIZE = 256 * 1024,
 	SHM_JOBS = 16,
+	SHM_GPU_JOBS = 128,
 };
 
 /* In shm_home.news, above a bit for each word of bells. */
@@ -28,6 +29,7 @@ struct shm_home {
 	SHM_APART _Atomic uint64_t news;
 	_Atomic uint32_t asleep; /* set by the owner; whoever clears it must wake the owner */
 	SHM_APART _Atomic uint64_t bells[SHM_BELL_WORDS];
+	SHM_APART _Atomic uint64_t used_gpu_at; /* the owner's: when it last began to copy there */
 };
 
 /* A record's length field when it is no packet, but asks the reader to help with jobs. */
@@ -57,6 +59,16 @@ struct shm_job {
 	uint64_t to, from, len, chunk;
 };
 
+/* A copy between GPU buffers, into the channel's writer, for its reader to make. */
+struct shm_gpu_job {
+	_Alignas(GV_CACHE_LINE) _Atomic uint32_t state; /* stored last */
+	char to_key[GV_GPU_KEY_MAX];
+	uint64_t to, from, len;
+};
+
+/* The writer posts a job, and may fail it until the reader has claimed it. */
+enum { SHM_GPU_DONE, SHM_GPU_FAILED, SHM_GPU_POSTED, SHM_GPU_CLAIMED };
+
 /* One per direction. Its writer makes it; pages that are never used cost nothing. */
 struct shm_channel {
 	/* Written by the reader, rarely. 0 while it polls; else it wants bell number - 1 rung. */
@@ -69,8 +81,9 @@ struct shm_channel {
 	_Atomic uint64_t bulk_read;
 
 	/* The rest is the writer's, but for the claims on jobs. */
-	SHM_APART _Atomic uint32_t jobs_posted;
+	SHM_APART _Atomic uint32_t jobs_posted, gpu_jobs_posted;
 	SHM_APART struct shm_job jobs[SHM_JOBS];
+	SHM_APART struct shm_gpu_job gpu_jobs[SHM_GPU_JOBS];
 	/* A record that starts near the end runs on into the spare slots. */
 	SHM_APART struct shm_slot slots[SHM_SLOTS + SHM_INLINE_MAX / SHM_SLOT_SIZE + 1];
 	_Alignas(4096) char bulk[SHM_BULK_SIZE];

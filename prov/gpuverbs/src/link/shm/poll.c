@@ -181,6 +181,8 @@ static GV_NOINLINE void read_news(struct shm_link *link)
 		discard_wake_ups(link);
 	if (news & SHM_NEWS_CONNECTIONS)
 		gv_shm_review(link);
+	if (news & SHM_NEWS_CONNECTIONS && link->gpu.copier)
+		gv_copier_tidy();
 }
 
 static GV_NOINLINE void work(struct shm_link *link)
@@ -189,6 +191,10 @@ static GV_NOINLINE void work(struct shm_link *link)
 		next = TAILQ_NEXT(conn, next_busy);
 		if (conn->busy & SHM_READING)
 			gv_shm_work_on_jobs(conn);
+		if (conn->busy & SHM_AWAITS_PUSHES)
+			gv_shm_await_pushes(conn);
+		if (conn->busy & SHM_HELPING)
+			gv_shm_push(conn);
 		if (conn->busy & SHM_HELPING)
 			gv_shm_help(conn);
 		if (conn->busy & SHM_WANTS_ROOM && gv_shm_has_new_room(conn)) {
@@ -196,8 +202,8 @@ static GV_NOINLINE void work(struct shm_link *link)
 			link->owner.upcalls->ready(conn->base.peer);
 		}
 	}
-	if (!LIST_EMPTY(&link->gpu_reads))
-		gv_copier_progress(link->copier);
+	if (link->gpu.running)
+		gv_copier_progress(link->gpu.copier);
 }
 
 static GV_INLINE bool has_news(const struct shm_link *link)
@@ -207,7 +213,7 @@ static GV_INLINE bool has_news(const struct shm_link *link)
 
 static GV_INLINE bool has_work(const struct shm_link *link)
 {
-	return !TAILQ_EMPTY(&link->busy) || !LIST_EMPTY(&link->gpu_reads);
+	return !TAILQ_EMPTY(&link->busy) || link->gpu.running;
 }
 
 static GV_NOINLINE void progress_with_peers(struct shm_link *link)
@@ -253,7 +259,7 @@ static bool can_sleep(const struct shm_link *link)
 	TAILQ_FOREACH(conn, &link->busy, next_busy)
 		if (conn->busy != SHM_WANTS_ROOM || gv_shm_has_new_room(conn))
 			return false;
-	return LIST_EMPTY(&link->gpu_reads) && !atomic_load(&link->home->news);
+	return !link->gpu.running && !atomic_load(&link->home->news);
 }
 
 int gv_shm_arm(struct gv_link *base)

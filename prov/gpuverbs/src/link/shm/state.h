@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include "base/hash.h"
+#include "base/pool.h"
 #include "base/service.h"
 #include "link/shm/layout.h"
 
@@ -42,9 +43,26 @@ TAILQ_HEAD(shm_calls, shm_call);
 
 /* Reasons for progress to look at a connection. */
 enum {
-	SHM_WANTS_ROOM = 1, /* a send gave -EAGAIN */
-	SHM_READING = 2,    /* it has jobs */
-	SHM_HELPING = 4,    /* the peer may have jobs to share */
+	SHM_WANTS_ROOM = 1,    /* a send gave -EAGAIN */
+	SHM_READING = 2,       /* it has jobs */
+	SHM_HELPING = 4,       /* the peer may have jobs to share */
+	SHM_AWAITS_PUSHES = 8, /* it has GPU jobs */
+};
+
+struct shm_gpu_jobs {
+	uint32_t posted, announced, retired; /* ours */
+	uint32_t next_to_push;		     /* the peer's */
+	unsigned one_way;		     /* jobs posted since we last offered GPU memory */
+	uint64_t unserved_since;	     /* or 0 */
+	bool wants_room;		     /* a read gave -EAGAIN */
+	struct shm_gpu_copy *reads[SHM_GPU_JOBS];
+};
+
+struct shm_gpu {
+	struct gv_copier *copier;  /* NULL until needed */
+	unsigned running, pushing; /* its copies, and those of them that are peers' jobs */
+	struct gv_pool copies;
+	struct gv_done alarm;
 };
 
 struct shm_conn {
@@ -79,6 +97,7 @@ struct shm_conn {
 	/* What each tx slot starts with. Reading the slot would fetch its line from the peer. */
 	uint16_t tx_positions[SHM_SLOTS];
 	UT_hash_handle hh;
+	struct shm_gpu_jobs gpu_jobs;
 };
 
 struct shm_link {
@@ -90,8 +109,7 @@ struct shm_link {
 	TAILQ_HEAD(, shm_conn) busy;
 	struct gv_link_owner owner;
 
-	struct gv_copier *copier;
-	LIST_HEAD(, shm_gpu_read) gpu_reads;
+	struct shm_gpu gpu;
 
 	struct shm_conn *by_id;
 	struct shm_conn **conns;
@@ -227,4 +245,6 @@ int gv_shm_expose(struct gv_conn *conn, const struct gv_span *span, void *key, s
 		  void **exposure);
 int gv_shm_read_gpu(struct shm_conn *conn, const struct gv_span *to, const struct gv_remote *from,
 		    struct gv_done *done);
+void gv_shm_await_pushes(struct shm_conn *conn);
+void gv_shm_push(struct shm_conn *conn);
 void gv_shm_close_copier(struct shm_link *link);

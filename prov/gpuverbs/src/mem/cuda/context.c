@@ -2,24 +2,30 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "mem/cuda/copier.h"
+#include "mem/cuda/lender.h"
+#include "mem/cuda/sweeper.h"
 
-#define IDLE_WAIT (2 * GV_MS)
-#define IDLE_GAP_MIN (10 * GV_MS)
-#define IDLE_GAP_MAX GV_SECOND
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before 12.3 lack. */
+#define MPS_ENABLED ((CUdevice_attribute)133)
 
 /* Newest first. Nothing leaves the list, so reading it takes no lock. */
 static struct gv_gpu *_Atomic gpus;
 static pthread_mutex_t gpus_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Stands in when memory has run out, since device memory must never pass for the host's. */
+/* Owns what cannot be used and must not pass for host memory. */
 static struct gv_gpu unusable = { .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
+
+struct gv_gpu_stats gv_gpu_stats;
+
+struct gv_gpu *gv_cu_gpus(void)
+{
+	return gpus;
+}
 
 bool gv_gpu_load(void)
 {
@@ -31,6 +37,8 @@ bool gv_gpu_load(void)
 /* Calls no driver: it may be shutting down, or be a parent's. */
 void gv_gpu_unload(void)
 {
+	gv_cu_sweeper_stop();
+	gv_cu_lender_stop();
 	for (struct gv_gpu *gpu = atomic_exchange(&gpus, NULL), *next; gpu; gpu = next) {
 		next = gpu->next;
 		for (struct gv_cu_pinned *pinned; (pinned = gpu->pinned); free(pinned))
@@ -68,6 +76,17 @@ static int attribute(CUdevice device, CUdevice_attribute which)
 	return gv_cu.cuDeviceGetAttribute(&value, which, device) ? 0 : value;
 }
 
+static unsigned name_of(CUdevice device)
+{
+	CUuuid uuid = { 0 };
+	uint64_t digest = 0;
+
+	gv_cu.cuDeviceGetUuid(&uuid, device);
+	for (size_t i = 0; i < sizeof(uuid.bytes); i++)
+		digest = gv_cu_digest(digest, (uint8_t)uuid.bytes[i]);
+	return gv_cu_digest(digest, 0) >> 34;
+}
+
 static struct gv_gpu *add_gpu(CUcontext context, CUdevice device)
 {
 	struct gv_gpu *gpu = malloc(sizeof(*gpu));
@@ -78,6 +97,8 @@ static struct gv_gpu *add_gpu(CUcontext context, CUdevice device)
 		.next = gpus,
 		.context = context,
 		.device = device,
+		.name = name_of(device),
+		.takes_turns = !attribute(device, MPS_ENABLED),
 		.processors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
 		.needs_flush =
 			attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
@@ -86,7 +107,6 @@ static struct gv_gpu *add_gpu(CUcontext context, CUdevice device)
 			attribute(device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS),
 		.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
 	};
-	gv_cu.cuDeviceGetUuid(&gpu->uuid, device);
 	gpus = gpu;
 	return gpu;
 }
@@ -158,28 +178,56 @@ static struct gv_gpu *gpu_on(CUdevice device)
 	return gpu_of(primary ?: current_device == device ? current : NULL, device, 0);
 }
 
+static struct gv_gpu *owner_of(const struct gv_cu_pointer *is)
+{
+	if (is->type != CU_MEMORYTYPE_DEVICE && !is->managed)
+		return NULL;
+	return is->context ? gpu_of(is->context, is->device, is->chunk.id) : gpu_on(is->device);
+}
+
 struct gv_gpu *gv_gpu_find(const void *addr)
 {
 	if (gv_cu_surely_host((uintptr_t)addr))
 		return NULL;
 
-	struct gv_cu_pointer is = gv_cu_describe((uintptr_t)addr);
+	const struct gv_cu_pointer is = gv_cu_describe((uintptr_t)addr);
 
-	if (is.type != CU_MEMORYTYPE_DEVICE && !is.managed)
-		return NULL;
-	return is.context ? gpu_of(is.context, is.device, is.chunk.id) : gpu_on(is.device);
+	return owner_of(&is);
 }
 
-struct gv_gpu *gv_cu_gpu_near(const CUuuid *uuid)
+struct gv_gpu *gv_gpu_of_buffer(const void *addr)
+{
+	if (gv_cu_surely_host((uintptr_t)addr))
+		return NULL;
+
+	const struct gv_cu_pointer is = gv_cu_describe((uintptr_t)addr);
+
+	if (!is.driver_runs || is.type || gv_cu_cpu_can_read((uintptr_t)addr))
+		return owner_of(&is);
+	gv_warn("%p is neither host nor GPU memory: it was freed, or is another process's", addr);
+	return &unusable;
+}
+
+const char *gv_gpu_fault_in_claim(const void *addr, int device)
+{
+	const struct gv_cu_pointer is = gv_cu_describe((uintptr_t)addr);
+
+	if (!is.type)
+		return "its interface is FI_HMEM_CUDA, but CUDA knows no memory at its address";
+	if (is.type == CU_MEMORYTYPE_DEVICE && !is.managed && is.device != device)
+		return "it is not on the CUDA device that it names";
+	return NULL;
+}
+
+struct gv_gpu *gv_cu_gpu_near(unsigned name)
 {
 	CUdevice device;
-	CUuuid other;
 	int count;
 
 	if (gv_cu.cuDeviceGetCount(&count))
 		return NULL;
 	for (device = 0; device < count; device++) {
-		if (gv_cu.cuDeviceGetUuid(&other, device) || memcmp(&other, uuid, sizeof(other)))
+		if (name_of(device) != name)
 			continue;
 
 		struct gv_gpu *gpu = gpu_on(device);
@@ -278,6 +326,8 @@ static GV_COLD int move_in(struct gv_gpu *gpu)
 
 int gv_cu_enter(struct gv_gpu *gpu, struct gv_cu_visit *visit)
 {
+	if (gpu == &unusable)
+		return -EFAULT;
 	if (!gpu->context || !gv_cu_alive(gpu)) {
 		gv_warn_once("the application has no CUDA context on device %d any more",
 			     gpu->device);
@@ -304,43 +354,23 @@ void gv_cu_leave(struct gv_cu_visit *visit)
 	gv_cu.cuCtxPopCurrent(&ours);
 }
 
-/* The driver tells only of captures on blocking streams. */
-static bool is_capturing(void)
+int gv_cu_vet(const struct gv_span *span, bool writes, struct gv_cu_pointer *is)
 {
-	CUstreamCaptureStatus status;
+	const unsigned needs = writes ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
+				      : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ;
+	const uintptr_t start = (uintptr_t)span->addr;
 
-	return gv_cu.cuStreamIsCapturing && gv_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) ==
-						    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-}
-
-static bool drains_soon(struct gv_gpu *gpu)
-{
-	const uint64_t deadline = gv_now() + IDLE_WAIT;
-	CUresult result;
-
-	if ((!gpu->idle_event && gv_cu_make_event(&gpu->idle_event)) ||
-	    gv_cu.cuCtxRecordEvent(gpu->context, gpu->idle_event))
-		return false;
-	do
-		result = gv_cu.cuEventQuery(gpu->idle_event);
-	while (result == CUDA_ERROR_NOT_READY && gv_now() < deadline);
-	return !result;
-}
-
-bool gv_cu_idle(struct gv_gpu *gpu)
-{
-	if (!gv_cu.cuCtxRecordEvent) {
-		gv_warn_once("the CUDA driver is older than 12.5: copies within a GPU go through "
-			     "the host");
-		return false;
+	for (uintptr_t at = start; at - start < span->len; at = is->chunk.end) {
+		if (at < is->chunk.start || at >= is->chunk.end)
+			*is = gv_cu_describe(at);
+		if (!gv_cu_holds(is, at, start + span->len - at) ||
+		    (!is->managed && (is->access & needs) != needs)) {
+			gv_warn("cannot %s %zu bytes of GPU memory at %p: they were freed, run "
+				"past "
+				"their allocation, or are protected",
+				writes ? "write" : "read", span->len, span->addr);
+			return -EFAULT;
+		}
 	}
-	if (gv_now() < gpu->idle_retry_at || is_capturing())
-		return false;
-	if (drains_soon(gpu)) {
-		gpu->idle_retry_gap = 0;
-		return true;
-	}
-	gpu->idle_retry_gap = gv_min(gv_max(2 * gpu->idle_retry_gap, IDLE_GAP_MIN), IDLE_GAP_MAX);
-	gpu->idle_retry_at = gv_now() + gpu->idle_retry_gap;
-	return false;
+	return 0;
 }

@@ -6,46 +6,73 @@
 #include <unistd.h>
 
 #include "base/pool.h"
-
-/* Between two GPUs, the copy engines match the kernel from here on, and leave the GPU to its work.
- */
-#define ENGINES_FROM GV_MIB
+#include "mem/cuda/sweeper.h"
 
 struct gv_copier {
 	struct gv_pool copies;
 	struct gv_cu_lane *lanes;
-	size_t pending;
+	struct gv_cu_alarm alarm;
 	pid_t owner;
 };
 
-void gv_cu_lane_fail(struct gv_cu_lane *lane, struct gv_cu_copies *copies)
+struct gv_copier *gv_copier_open(struct gv_done *alarm)
 {
-	struct gv_cu_copy *copy;
+	struct gv_copier *copier = calloc(1, sizeof(*copier));
 
-	STAILQ_FOREACH(copy, copies, link)
-		copy->err = -EIO;
-	STAILQ_CONCAT(&lane->finished, copies);
+	if (!copier)
+		return NULL;
+	gv_pool_open(&copier->copies, sizeof(struct gv_cu_copy));
+	copier->owner = getpid();
+	copier->alarm.ring = alarm;
+	gv_cu_alarm_add(&copier->alarm);
+	return copier;
 }
 
-static struct gv_cu_lane *take_lane(struct gv_gpu *gpu)
+static void report_finished(struct gv_copier *copier, struct gv_cu_lane *lane, bool tell)
 {
-	pthread_mutex_lock(&gpu->lock);
+	for (struct gv_cu_copy *copy; (copy = STAILQ_FIRST(&lane->finished));) {
+		struct gv_cu_copy *first = copy->first;
 
-	struct gv_cu_lane *lane = gpu->spare_lanes;
+		STAILQ_REMOVE_HEAD(&lane->finished, link);
+		if (copy->import)
+			gv_cu_import_put(copy->import);
+		if (copy->err)
+			first->outcome = -EOPNOTSUPP;
+		if (copy != first)
+			gv_pool_put(&copier->copies, copy);
+		if (--first->unfinished)
+			continue;
+		if (tell)
+			first->done->fn(first->done, first->outcome);
+		gv_pool_put(&copier->copies, first);
+	}
+}
 
-	if (lane)
-		gpu->spare_lanes = lane->next;
-	pthread_mutex_unlock(&gpu->lock);
-	if (lane)
-		return lane;
-	lane = calloc(1, sizeof(*lane));
-	if (!lane)
-		return NULL;
-	lane->gpu = gpu;
-	STAILQ_INIT(&lane->launcher.waiting);
-	STAILQ_INIT(&lane->relay.waiting);
-	STAILQ_INIT(&lane->finished);
-	return lane;
+void gv_copier_close(struct gv_copier *copier)
+{
+	const bool is_ours = copier->owner == getpid();
+
+	if (is_ours)
+		gv_cu_alarm_remove(&copier->alarm);
+	for (struct gv_cu_lane *lane; (lane = copier->lanes);) {
+		copier->lanes = lane->next;
+		if (!is_ours) {
+			free(lane);
+			continue;
+		}
+		gv_cu_lane_abort(lane);
+		report_finished(copier, lane, false);
+		gv_cu_drop_imports(lane->gpu, true);
+		gv_cu_lane_close(lane);
+	}
+	gv_pool_close(&copier->copies);
+	free(copier);
+}
+
+void gv_copier_tidy(void)
+{
+	for (struct gv_gpu *gpu = gv_cu_gpus(); gpu; gpu = gpu->next)
+		gv_cu_drop_imports(gpu, false);
 }
 
 static struct gv_cu_lane *lane_for(struct gv_copier *copier, struct gv_gpu *gpu)
@@ -55,7 +82,7 @@ static struct gv_cu_lane *lane_for(struct gv_copier *copier, struct gv_gpu *gpu)
 	for (lane = copier->lanes; lane; lane = lane->next)
 		if (lane->gpu == gpu)
 			return lane;
-	lane = take_lane(gpu);
+	lane = gv_cu_lane_open(gpu);
 	if (lane) {
 		lane->next = copier->lanes;
 		copier->lanes = lane;
@@ -63,170 +90,100 @@ static struct gv_cu_lane *lane_for(struct gv_copier *copier, struct gv_gpu *gpu)
 	return lane;
 }
 
-void gv_cu_forget_lanes(struct gv_gpu *gpu)
+/* `whole->far` is still the owner's address. Without memory, the part that was queued fails. */
+static int cut_by_chunks(struct gv_copier *copier, struct gv_cu_lane *lane,
+			 const struct gv_cu_copy *whole, struct gv_cu_import **imports)
 {
-	for (struct gv_cu_lane *lane; (lane = gpu->spare_lanes); free(lane))
-		gpu->spare_lanes = lane->next;
-}
+	struct gv_cu_copy *first = NULL, *copy;
 
-static void release(struct gv_copier *copier, struct gv_cu_copy *copy)
-{
-	if (copy->import)
-		gv_cu_import_put(copy->import);
-	gv_pool_put(&copier->copies, copy);
-	copier->pending--;
-}
+	for (size_t offset = 0; offset < whole->local.len; offset += copy->local.len) {
+		copy = gv_pool_get(&copier->copies);
+		if (!copy && first)
+			first->outcome = -EOPNOTSUPP;
+		if (!copy)
+			return first ? 0 : -ENOMEM;
+		*copy = *whole;
+		if (imports) {
+			const uint64_t at = whole->far + offset;
 
-static void report_finished(struct gv_copier *copier, struct gv_cu_lane *lane, bool tell)
-{
-	while (!STAILQ_EMPTY(&lane->finished)) {
-		struct gv_cu_copy *copy = STAILQ_FIRST(&lane->finished);
-		struct gv_done *done = copy->done;
-		int err = copy->err ? -EOPNOTSUPP : 0;
-
-		STAILQ_REMOVE_HEAD(&lane->finished, link);
-		release(copier, copy);
-		if (tell)
-			done->fn(done, err);
+			while ((*imports)->chunk.end <= at)
+				imports++;
+			copy->import = gv_cu_import_hold(*imports);
+			copy->far = copy->import->addr + (at - copy->import->chunk.start);
+			copy->local = gv_span_slice(
+				&whole->local, offset,
+				gv_min(whole->local.len - offset, copy->import->chunk.end - at));
+		}
+		copy->first = first = first ?: copy;
+		first->unfinished++;
+		gv_cu_lane_add(lane, copy);
 	}
+	return 0;
 }
 
-static void abort_lane(struct gv_cu_lane *lane, bool entered)
+static int copy_with_peer(struct gv_copier *copier, struct gv_cu_copy *whole,
+			  const struct gv_cu_key *key)
 {
-	gv_cu_launcher_abort(lane, entered);
-	gv_cu_relay_abort(lane, entered);
-}
-
-static void return_lane(struct gv_copier *copier, struct gv_cu_lane *lane)
-{
-	struct gv_gpu *gpu = lane->gpu;
-	struct gv_cu_visit visit;
-	bool entered = gv_cu_alive(gpu) && !gv_cu_enter(gpu, &visit);
-
-	abort_lane(lane, entered);
-	report_finished(copier, lane, false);
-	if (entered) {
-		gv_cu_drop_imports(gpu);
-		gv_cu_leave(&visit);
-	}
-	pthread_mutex_lock(&gpu->lock);
-	lane->next = gpu->spare_lanes;
-	gpu->spare_lanes = lane;
-	pthread_mutex_unlock(&gpu->lock);
-}
-
-struct gv_copier *gv_copier_open(void)
-{
-	struct gv_copier *copier = calloc(1, sizeof(*copier));
-
-	if (!copier)
-		return NULL;
-	gv_pool_open(&copier->copies, sizeof(struct gv_cu_copy));
-	copier->owner = getpid();
-	return copier;
-}
-
-void gv_copier_close(struct gv_copier *copier)
-{
-	for (struct gv_cu_lane *lane; (lane = copier->lanes);) {
-		copier->lanes = lane->next;
-		if (copier->owner == getpid())
-			return_lane(copier, lane);
-		else
-			free(lane);
-	}
-	gv_pool_close(&copier->copies);
-	free(copier);
-}
-
-/* These find the bytes, and return the GPU that owns the address they were found at, or NULL. */
-static struct gv_gpu *reach_own(struct gv_cu_copy *copy, const struct gv_cu_key *key, uint64_t addr)
-{
-	struct gv_cu_pointer is = gv_cu_describe(addr);
-
-	if (is.chunk.id != key->name.id ||
-	    !gv_range_within(addr, copy->to.len, is.range_start, is.range_size))
-		return NULL;
-	copy->from = addr;
-	return gv_gpu_find((void *)addr);
-}
-
-static struct gv_gpu *reach_peer(struct gv_cu_copy *copy, const struct gv_cu_key *key,
-				 uint64_t addr)
-{
-	struct gv_gpu *gpu = copy->to.gpu ?: gv_cu_gpu_near(&key->device);
-	struct gv_cu_import *import = gpu ? gv_cu_import_get(gpu, key) : NULL;
-
-	copy->import = import;
-	if (!import || !gv_range_within(addr, copy->to.len, import->base, import->size))
-		return NULL;
-	copy->from = import->addr + (addr - import->base);
-	return gpu;
-}
-
-static int enqueue(struct gv_copier *copier, struct gv_cu_copy *copy, const struct gv_cu_key *key,
-		   uint64_t addr)
-{
-	struct gv_gpu *source = (gv_cu_key_is_ours(key) ? reach_own : reach_peer)(copy, key, addr);
-	struct gv_cu_lane *lane = source ? lane_for(copier, copy->to.gpu ?: source) : NULL;
+	struct gv_gpu *gpu = whole->local.gpu ?: gv_cu_gpu_near(key->gpu);
+	struct gv_cu_lane *lane = gpu && key->lendable ? lane_for(copier, gpu) : NULL;
 
 	if (!lane)
 		return -EOPNOTSUPP;
-	copy->between_gpus = memcmp(&key->device, &lane->gpu->uuid, sizeof(key->device)) != 0;
-	if (!copy->to.len)
-		STAILQ_INSERT_TAIL(&lane->finished, copy, link);
-	else if (copy->to.gpu == source && (!copy->between_gpus || copy->to.len < ENGINES_FROM))
-		STAILQ_INSERT_TAIL(&lane->launcher.waiting, copy, link);
-	else
-		STAILQ_INSERT_TAIL(&lane->relay.waiting, copy, link);
-	return 0;
+	whole->between_gpus = key->gpu != gpu->name;
+	pthread_mutex_lock(&gpu->lock);
+
+	struct gv_cu_import **imports = gv_cu_import(gpu, key);
+	int ret = imports ? cut_by_chunks(copier, lane, whole, imports) : -EOPNOTSUPP;
+
+	pthread_mutex_unlock(&gpu->lock);
+	return ret;
+}
+
+/* A kernel reaches only its own context's memory; the driver's copies reach any. */
+static int copy_within(struct gv_copier *copier, struct gv_cu_copy *whole,
+		       const struct gv_cu_key *key)
+{
+	struct gv_gpu *gpu = gv_cu_key_is_current(key) ? gv_gpu_find((void *)whole->far) : NULL;
+	struct gv_cu_lane *lane = gpu ? lane_for(copier, whole->local.gpu ?: gpu) : NULL;
+
+	if (!lane || (key->managed && gpu != whole->local.gpu))
+		return -EOPNOTSUPP;
+	whole->between_gpus = gpu->name != lane->gpu->name;
+	whole->needs_driver = gpu != lane->gpu;
+	whole->far_is_managed = key->managed;
+	return cut_by_chunks(copier, lane, whole, NULL);
+}
+
+static int start(struct gv_copier *copier, struct gv_cu_copy *whole, const struct gv_remote *far)
+{
+	struct gv_cu_key key;
+
+	if (!gv_cu_key_read(&key, far) || !whole->local.len ||
+	    !gv_range_within(far->addr, whole->local.len, key.addr, key.len))
+		return -EINVAL;
+	if (!whole->local.gpu && !gv_gpu_load())
+		return -EOPNOTSUPP;
+	whole->far = far->addr;
+	return (gv_cu_key_is_ours(&key) ? copy_within : copy_with_peer)(copier, whole, &key);
 }
 
 int gv_copier_pull(struct gv_copier *copier, const struct gv_span *to, const struct gv_remote *from,
 		   struct gv_done *done)
 {
-	struct gv_cu_key key;
-
-	if (from->key_len != sizeof(key))
-		return -EINVAL;
-	memcpy(&key, from->key, sizeof(key));
-	if (!gv_range_within(from->addr, to->len, key.base, key.size))
-		return -EINVAL;
-	if (!to->gpu && !gv_gpu_load())
-		return -EOPNOTSUPP;
-
-	struct gv_cu_copy *copy = gv_pool_get(&copier->copies);
-
-	if (!copy)
-		return -ENOMEM;
-	*copy = (struct gv_cu_copy){ .to = *to, .done = done };
-	copier->pending++;
-
-	int ret = enqueue(copier, copy, &key, from->addr);
-
-	if (ret)
-		release(copier, copy);
-	return ret;
+	return start(copier, &(struct gv_cu_copy){ .local = *to, .done = done }, from);
 }
 
-static void drive(struct gv_cu_lane *lane)
+int gv_copier_push(struct gv_copier *copier, const struct gv_span *from, const struct gv_remote *to,
+		   struct gv_done *done)
 {
-	struct gv_cu_visit visit;
-
-	if (gv_cu_enter(lane->gpu, &visit)) {
-		abort_lane(lane, false);
-		return;
-	}
-	gv_cu_launcher_progress(lane);
-	gv_cu_relay_progress(lane);
-	gv_cu_leave(&visit);
+	return start(copier, &(struct gv_cu_copy){ .local = *from, .pushes = true, .done = done },
+		     to);
 }
 
 void gv_copier_progress(struct gv_copier *copier)
 {
-	for (struct gv_cu_lane *lane = copier->lanes; lane && copier->pending; lane = lane->next) {
-		if (gv_cu_launcher_reap(lane) || gv_cu_relay_busy(&lane->relay))
-			drive(lane);
+	for (struct gv_cu_lane *lane = copier->lanes; lane; lane = lane->next) {
+		gv_cu_lane_progress(lane);
 		report_finished(copier, lane, true);
 	}
 }

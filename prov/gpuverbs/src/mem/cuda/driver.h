@@ -4,51 +4,61 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-#define GV_CU_REQUIRED(X)              \
-	X(cuCtxGetCurrent)             \
-	X(cuCtxGetDevice)              \
-	X(cuCtxGetStreamPriorityRange) \
-	X(cuCtxPopCurrent)             \
-	X(cuCtxPushCurrent)            \
-	X(cuDeviceGetAttribute)        \
-	X(cuDeviceGetCount)            \
-	X(cuDeviceGetPCIBusId)         \
-	X(cuDeviceGetUuid)             \
-	X(cuDevicePrimaryCtxGetState)  \
-	X(cuDevicePrimaryCtxRelease)   \
-	X(cuDevicePrimaryCtxRetain)    \
-	X(cuDriverGetVersion)          \
-	X(cuEventCreate)               \
-	X(cuEventQuery)                \
-	X(cuEventRecord)               \
-	X(cuGetErrorName)              \
-	X(cuIpcCloseMemHandle)         \
-	X(cuIpcGetMemHandle)           \
-	X(cuIpcOpenMemHandle)          \
-	X(cuLaunchKernel)              \
-	X(cuMemAlloc)                  \
-	X(cuMemHostGetDevicePointer)   \
-	X(cuMemHostRegister)           \
-	X(cuMemcpyAsync)               \
-	X(cuMemsetD8Async)             \
-	X(cuModuleGetFunction)         \
-	X(cuModuleLoadData)            \
-	X(cuPointerGetAttributes)      \
-	X(cuPointerSetAttribute)       \
-	X(cuStreamCreateWithPriority)  \
-	X(cuStreamQuery)               \
-	X(cuStreamSynchronize)         \
+#define GV_CU_REQUIRED(X)                 \
+	X(cuCtxGetCurrent)                \
+	X(cuCtxGetDevice)                 \
+	X(cuCtxGetStreamPriorityRange)    \
+	X(cuCtxPopCurrent)                \
+	X(cuCtxPushCurrent)               \
+	X(cuDeviceGetAttribute)           \
+	X(cuDeviceGetCount)               \
+	X(cuDeviceGetPCIBusId)            \
+	X(cuDeviceGetUuid)                \
+	X(cuDevicePrimaryCtxGetState)     \
+	X(cuDevicePrimaryCtxRelease)      \
+	X(cuDevicePrimaryCtxRetain)       \
+	X(cuDriverGetVersion)             \
+	X(cuEventCreate)                  \
+	X(cuEventQuery)                   \
+	X(cuEventRecord)                  \
+	X(cuGetErrorName)                 \
+	X(cuGraphCreate)                  \
+	X(cuGraphDestroy)                 \
+	X(cuIpcCloseMemHandle)            \
+	X(cuIpcGetMemHandle)              \
+	X(cuIpcOpenMemHandle)             \
+	X(cuLaunchKernel)                 \
+	X(cuMemAddressFree)               \
+	X(cuMemAddressReserve)            \
+	X(cuMemAlloc)                     \
+	X(cuMemExportToShareableHandle)   \
+	X(cuMemHostGetDevicePointer)      \
+	X(cuMemHostRegister)              \
+	X(cuMemImportFromShareableHandle) \
+	X(cuMemMap)                       \
+	X(cuMemRelease)                   \
+	X(cuMemRetainAllocationHandle)    \
+	X(cuMemSetAccess)                 \
+	X(cuMemUnmap)                     \
+	X(cuMemcpyAsync)                  \
+	X(cuModuleGetFunction)            \
+	X(cuModuleLoadData)               \
+	X(cuPointerGetAttributes)         \
+	X(cuPointerSetAttribute)          \
+	X(cuStreamCreateWithPriority)     \
+	X(cuStreamQuery)                  \
+	X(cuStreamSynchronize)            \
 	X(cuThreadExchangeStreamCaptureMode)
 
 /* NULL where the driver lacks them. */
-#define GV_CU_OPTIONAL(X)                \
-	X(cuCtxRecordEvent)              \
-	X(cuLinkAddData)                 \
-	X(cuLinkComplete)                \
-	X(cuLinkCreate)                  \
-	X(cuLinkDestroy)                 \
-	X(cuMemGetHandleForAddressRange) \
-	X(cuStreamIsCapturing)
+#define GV_CU_OPTIONAL(X)       \
+	X(cuCtxRecordEvent)     \
+	X(cuGraphDebugDotPrint) \
+	X(cuLinkAddData)        \
+	X(cuLinkComplete)       \
+	X(cuLinkCreate)         \
+	X(cuLinkDestroy)        \
+	X(cuMemGetHandleForAddressRange)
 
 #if CUDA_VERSION < 12050
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);

@@ -1,160 +1,290 @@
 #include "mem/cuda/import.h"
 
-#include <stdlib.h>
+#include <unistd.h>
 
+#include "base/array.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "mem/cuda/context.h"
+#include "mem/cuda/idle.h"
+#include "mem/cuda/lender.h"
+#include "mem/cuda/sweeper.h"
 
-enum { IDLE_MAX = 4096 };
+#define SILENCE (5 * GV_SECOND)
 
-// NOLINTBEGIN(readability-function-size,clang-analyzer-unix.Malloc): the insides of uthash
-static struct gv_cu_import *find(struct gv_gpu *gpu, const struct gv_cu_name *name)
+enum { IMPORTS_MAX = 16384 };
+
+static size_t size_of(const struct gv_cu_import *import)
 {
-	struct gv_cu_import *import;
-
-	HASH_FIND(hh, gpu->imports.table, name, sizeof(*name), import);
-	return import;
+	return import->chunk.end - import->chunk.start;
 }
 
-static bool remember(struct gv_gpu *gpu, struct gv_cu_import *import)
+size_t gv_cu_import_index(const struct gv_cu_imports *imports, uint64_t process, uint64_t addr)
 {
-	HASH_ADD(hh, gpu->imports.table, name, sizeof(import->name), import);
-	return gv_hash_added(import);
-}
+	size_t low = 0, high = imports->count;
 
-static void forget(struct gv_gpu *gpu, struct gv_cu_import *import)
-{
-	HASH_DEL(gpu->imports.table, import);
-	free(import);
-}
-// NOLINTEND(readability-function-size,clang-analyzer-unix.Malloc)
+	while (low < high) {
+		const size_t middle = (low + high) / 2;
+		const struct gv_cu_import *import = imports->sorted[middle];
 
-static bool unmap(struct gv_gpu *gpu, struct gv_cu_import *import)
-{
-	if (import->holds || !gv_cu_idle(gpu))
-		return false;
-	gv_cu.cuIpcCloseMemHandle(import->addr);
-	forget(gpu, import);
-	return true;
-}
-
-/*
- * An owner that offers a new allocation has freed whatever overlaps it. Our mapping keeps that
- * memory from the device, and may make the driver refuse the new one.
- */
-static void unmap_stale(struct gv_gpu *gpu, const struct gv_cu_key *key)
-{
-	struct gv_cu_import *import, *next;
-
-	HASH_ITER(hh, gpu->imports.table, import, next) {
-		import->stale |= import->name.process == key->name.process &&
-				 import->base < key->base + key->size &&
-				 key->base < import->base + import->size;
-		if (import->stale)
-			unmap(gpu, import);
+		if (import->process < process ||
+		    (import->process == process && import->chunk.end <= addr))
+			low = middle + 1;
+		else
+			high = middle;
 	}
+	return low;
 }
 
-/* The idle import that was used longest ago, if there are too many. */
-static struct gv_cu_import *surplus(const struct gv_gpu *gpu)
+/* The import at `index`, if it is the process's and starts before `end`. */
+static struct gv_cu_import *import_at(const struct gv_cu_imports *imports, size_t index,
+				      uint64_t process, uint64_t end)
 {
-	struct gv_cu_import *oldest = NULL;
-	size_t count = 0, bytes = 0;
+	struct gv_cu_import *import = index < imports->count ? imports->sorted[index] : NULL;
 
-	for (struct gv_cu_import *import = gpu->imports.table; import; import = import->hh.next) {
-		if (import->holds)
+	return import && import->process == process && import->chunk.start < end ? import : NULL;
+}
+
+void gv_cu_import_retire(struct gv_cu_imports *imports, size_t index)
+{
+	struct gv_cu_import **place = &imports->sorted[index];
+
+	(*place)->next_retired = imports->retired;
+	imports->retired = *place;
+	memmove(place, place + 1, (--imports->count - index) * sizeof(void *));
+}
+
+static void unmap(struct gv_cu_import *import)
+{
+	if (import->by_ipc) {
+		gv_cu.cuIpcCloseMemHandle(import->addr);
+	} else {
+		gv_cu.cuMemUnmap(import->addr, size_of(import));
+		gv_cu.cuMemAddressFree(import->addr, size_of(import));
+	}
+	gv_gpu_stats.unmaps++;
+}
+
+/* A context's end has closed its IPC handles. Unmapping a descriptor's memory waits for nothing. */
+static void unmap_retired(struct gv_gpu *gpu)
+{
+	for (struct gv_cu_import **link = &gpu->imports.retired, *import; (import = *link);) {
+		const bool is_mapped = import->addr && !(import->by_ipc && gpu->ended);
+
+		if (import->holds || (is_mapped && import->by_ipc && !gv_cu_idle(gpu))) {
+			link = &import->next_retired;
 			continue;
-		count++;
-		bytes += import->size;
-		if (!oldest || import->used_at < oldest->used_at)
-			oldest = import;
+		}
+		if (is_mapped)
+			unmap(import);
+		if (import->addr)
+			gpu->imports.bytes -= size_of(import);
+		*link = import->next_retired;
+		free(import);
 	}
-	return count > IDLE_MAX || bytes > gv_settings.cache_bytes ? oldest : NULL;
 }
 
+static bool is_full(const struct gv_cu_imports *imports)
+{
+	return imports->bytes > gv_settings.cache_bytes || imports->count > IMPORTS_MAX;
+}
+
+/* Retires what was used longest ago. False if the cap cannot be kept. */
 static bool make_room(struct gv_gpu *gpu)
 {
-	for (struct gv_cu_import *import; (import = surplus(gpu));)
-		if (!unmap(gpu, import))
+	struct gv_cu_imports *imports = &gpu->imports;
+
+	for (unmap_retired(gpu); is_full(imports); unmap_retired(gpu)) {
+		size_t oldest = 0;
+
+		if (imports->retired || !imports->count)
 			return false;
+		for (size_t i = 1; i < imports->count; i++)
+			if (imports->sorted[i]->used_at < imports->sorted[oldest]->used_at)
+				oldest = i;
+		/* What copies are using now is not a cache's. */
+		if (imports->sorted[oldest]->holds)
+			break;
+		gv_cu_import_retire(imports, oldest);
+	}
 	return true;
 }
 
-static struct gv_cu_import *map(struct gv_gpu *gpu, const struct gv_cu_key *key)
+/* The driver must agree on the size, since a kernel that strays ends the whole context. */
+static CUresult map_ipc(struct gv_cu_import *import, const struct gv_cu_loan *loan)
 {
-	struct gv_cu_import *import = malloc(sizeof(*import));
-
-	if (!import)
-		return NULL;
-	*import = (struct gv_cu_import){ .name = key->name, .base = key->base };
-	if (!remember(gpu, import)) {
-		free(import);
-		return NULL;
-	}
-
-	CUresult result = gv_cu.cuIpcOpenMemHandle(&import->addr, key->handle,
+	CUresult result = gv_cu.cuIpcOpenMemHandle(&import->addr, loan->handle,
 						   CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 
+	if (!result && gv_cu_describe(import->addr).range_size < size_of(import))
+		return CUDA_ERROR_INVALID_HANDLE;
+	return result;
+}
+
+static CUresult map_descriptor(struct gv_cu_import *import, int fd, CUdevice device)
+{
+	const CUmemAccessDesc access = { { CU_MEM_LOCATION_TYPE_DEVICE, device },
+					 CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	const size_t size = size_of(import);
+	CUmemGenericAllocationHandle handle;
+	CUresult result = gv_cu.cuMemImportFromShareableHandle(
+		&handle, (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+
+	if (result)
+		return result;
+	result = gv_cu.cuMemAddressReserve(&import->addr, size, 0, 0, 0);
+	if (!result) {
+		result = gv_cu.cuMemMap(import->addr, size, 0, handle, 0)
+				 ?: gv_cu.cuMemSetAccess(import->addr, size, &access, 1);
+		if (result)
+			unmap(import);
+	}
+	gv_cu.cuMemRelease(handle);
+	return result;
+}
+
+static void map(struct gv_gpu *gpu, struct gv_cu_import *import, const struct gv_cu_loan *loan)
+{
+	CUresult result = CUDA_ERROR_NOT_SUPPORTED;
+
+	import->by_ipc = loan->kind == GV_LOAN_IPC;
+	if (import->by_ipc)
+		result = map_ipc(import, loan);
+	else if (loan->fd >= 0)
+		result = map_descriptor(import, loan->fd, gpu->device);
 	if (result) {
 		gv_warn_once("cannot map a peer's GPU memory (%s): staging it through the host",
 			     gv_cu_error_name(result));
-		forget(gpu, import);
-		return NULL;
+		import->addr = 0;
+		return;
 	}
-	/* The driver's word on the size, since a kernel that strays ends the whole context. */
-	import->size = gv_min(key->size, gv_cu_describe(import->addr).range_size);
-	return import;
+	gpu->imports.bytes += size_of(import);
+	++*(import->by_ipc ? &gv_gpu_stats.ipc_maps : &gv_gpu_stats.vmm_maps);
 }
 
-static GV_COLD struct gv_cu_import *add(struct gv_gpu *gpu, const struct gv_cu_key *key)
+/* Whatever overlaps a new chunk has been freed, and may make the driver refuse the new one. */
+static int add(struct gv_gpu *gpu, uint64_t process, const struct gv_cu_loan *loan)
 {
+	struct gv_cu_imports *imports = &gpu->imports;
+	const size_t index = gv_cu_import_index(imports, process, loan->chunk.start);
+
+	while (import_at(imports, index, process, loan->chunk.end))
+		gv_cu_import_retire(imports, index);
+	unmap_retired(gpu);
+	if (gv_array_reach(&imports->sorted, &imports->capacity, imports->count))
+		return -ENOMEM;
+
+	struct gv_cu_import **place = &imports->sorted[index], *import = malloc(sizeof(*import));
+
+	if (!import)
+		return -ENOMEM;
+	*import = (struct gv_cu_import){ .process = process, .chunk = loan->chunk };
+	map(gpu, import, loan);
+	memmove(place + 1, place, (imports->count++ - index) * sizeof(void *));
+	*place = import;
+	return 0;
+}
+
+/* Makes sure of the chunk at `*at`, and moves on to its end. */
+static int refresh_chunk(struct gv_gpu *gpu, uint64_t process, uint64_t *at)
+{
+	const struct gv_cu_import *known = import_at(
+		&gpu->imports, gv_cu_import_index(&gpu->imports, process, *at), process, *at + 1);
+	struct gv_cu_loan loan;
+	int ret = gv_cu_borrow(process, *at, known ? known->chunk.id : 0, &loan);
+
+	if (!ret && (loan.chunk.start > *at || loan.chunk.end <= *at))
+		ret = -EFAULT;
+	if (!ret && !(known && known->chunk.id == loan.chunk.id))
+		ret = add(gpu, process, &loan);
+	if (!ret)
+		*at = loan.chunk.end;
+	if (loan.fd >= 0)
+		close(loan.fd);
+	return ret;
+}
+
+static GV_COLD void refresh(struct gv_gpu *gpu, const struct gv_cu_key *key)
+{
+	struct gv_cu_imports *imports = &gpu->imports;
 	struct gv_cu_visit visit;
 
-	if (gv_cu_enter(gpu, &visit))
-		return NULL;
-	unmap_stale(gpu, key);
+	if ((key->process == imports->silent_process && gv_now() < imports->silent_until) ||
+	    gv_cu_sweeper_start() || gv_cu_enter(gpu, &visit))
+		return;
 
-	struct gv_cu_import *import = make_room(gpu) ? map(gpu, key) : NULL;
+	int ret = make_room(gpu) ? 0 : -ENOBUFS;
 
+	for (uint64_t at = key->addr; !ret && at < key->addr + key->len;)
+		ret = refresh_chunk(gpu, key->process, &at);
 	gv_cu_leave(&visit);
-	return import;
+	if (ret)
+		gv_warn_once("cannot borrow a peer's GPU memory (%s): staging it through the host",
+			     ret == -ENOBUFS ? "the cache is full" : strerror(-ret));
+	if (ret == -EAGAIN) {
+		imports->silent_process = key->process;
+		imports->silent_until = gv_now() + SILENCE;
+	}
 }
 
-struct gv_cu_import *gv_cu_import_get(struct gv_gpu *gpu, const struct gv_cu_key *key)
+/* NULL unless we know the very chunks that the key was made of. */
+static struct gv_cu_import **find(struct gv_cu_imports *imports, const struct gv_cu_key *key,
+				  bool *mapped)
 {
-	struct gv_cu_import *import;
+	const size_t first = gv_cu_import_index(imports, key->process, key->addr);
+	uint64_t digest = 0;
 
-	if (!key->has_handle) {
-		gv_warn_once(
-			"a peer's GPU memory has no IPC handle (it may be pool or VMM memory): "
-			"staging it through the host");
-		return NULL;
+	*mapped = true;
+	for (uint64_t at = key->addr, index = first; at < key->addr + key->len; index++) {
+		struct gv_cu_import *import = import_at(imports, index, key->process, at + 1);
+
+		if (!import)
+			return NULL;
+		import->used_at = ++imports->uses;
+		*mapped &= import->addr != 0;
+		digest = gv_cu_digest(digest, import->chunk.id);
+		at = import->chunk.end;
 	}
-	pthread_mutex_lock(&gpu->lock);
-	import = find(gpu, &key->name) ?: add(gpu, key);
-	if (import) {
-		import->holds++;
-		import->used_at = ++gpu->imports.uses;
-	}
-	pthread_mutex_unlock(&gpu->lock);
-	return import;
+	return digest == key->digest ? &imports->sorted[first] : NULL;
 }
 
-void gv_cu_drop_imports(struct gv_gpu *gpu)
+struct gv_cu_import **gv_cu_import(struct gv_gpu *gpu, const struct gv_cu_key *key)
 {
-	struct gv_cu_import *import, *next;
+	bool mapped;
+	struct gv_cu_import **run = find(&gpu->imports, key, &mapped);
+
+	if (gv_unlikely(!run)) {
+		refresh(gpu, key);
+		run = find(&gpu->imports, key, &mapped);
+	}
+	return mapped ? run : NULL;
+}
+
+void gv_cu_drop_imports(struct gv_gpu *gpu, bool all)
+{
+	struct gv_cu_imports *imports = &gpu->imports;
+	struct gv_cu_visit visit;
 
 	pthread_mutex_lock(&gpu->lock);
-	HASH_ITER(hh, gpu->imports.table, import, next)
-		unmap(gpu, import);
+	for (size_t i = all ? imports->count : 0; i--;)
+		if (!imports->sorted[i]->holds)
+			gv_cu_import_retire(imports, i);
+	if (imports->retired && !gv_cu_alive(gpu)) {
+		unmap_retired(gpu);
+	} else if (imports->retired && !gv_cu_enter(gpu, &visit)) {
+		unmap_retired(gpu);
+		gv_cu_leave(&visit);
+	}
 	pthread_mutex_unlock(&gpu->lock);
 }
 
 void gv_cu_forget_imports(struct gv_gpu *gpu)
 {
-	struct gv_cu_import *import, *next;
+	struct gv_cu_imports *imports = &gpu->imports;
 
-	HASH_ITER(hh, gpu->imports.table, import, next)
-		forget(gpu, import);
+	while (imports->count)
+		free(imports->sorted[--imports->count]);
+	for (struct gv_cu_import *import; (import = imports->retired); free(import))
+		imports->retired = import->next_retired;
+	free(imports->sorted);
 }

@@ -1,66 +1,77 @@
 #include "mem/cuda/key.h"
 
+#include <errno.h>
 #include <string.h>
-#include <sys/random.h>
-#include <unistd.h>
 
-#include "base/clock.h"
-#include "base/log.h"
 #include "mem/cuda/context.h"
+#include "mem/cuda/lender.h"
 
-/* Drawn at the first export. CUDA has started by then, so no child of a fork can use it too. */
-static _Atomic uint64_t this_process;
-
-static void name_process(void)
+/* Fills in what the driver says of the key's range. False if any of it is not GPU memory. */
+static bool survey(struct gv_cu_key *key)
 {
-	uint64_t name;
+	struct gv_cu_pointer is;
 
-	if (getrandom(&name, sizeof(name), GRND_NONBLOCK) != sizeof(name))
-		name = gv_now() << 22 ^ getpid() << 1;
-	this_process = name | 1;
-}
-
-bool gv_cu_key_is_ours(const struct gv_cu_key *key)
-{
-	return key->name.process && key->name.process == this_process;
-}
-
-static bool get_handle(struct gv_gpu *gpu, struct gv_cu_key *key)
-{
-	struct gv_cu_export *known = &gpu->exports[key->name.id % GV_CU_EXPORTS];
-	struct gv_cu_visit visit;
-
-	pthread_mutex_lock(&gpu->lock);
-	if (known->id != key->name.id && !gv_cu_enter(gpu, &visit)) {
-		known->id = gv_cu.cuIpcGetMemHandle(&known->handle, key->base) ? 0 : key->name.id;
-		gv_cu_leave(&visit);
+	key->digest = 0;
+	key->lendable = true;
+	for (uint64_t at = key->addr; at - key->addr < key->len; at = is.chunk.end) {
+		is = gv_cu_describe(at);
+		if (!gv_cu_holds(&is, at, key->addr + key->len - at))
+			return false;
+		key->digest = gv_cu_digest(key->digest, is.chunk.id);
+		key->lendable &= gv_cu_is_lendable(&is);
+		key->managed = is.managed != 0;
 	}
-
-	bool found = known->id == key->name.id;
-
-	if (found)
-		key->handle = known->handle;
-	pthread_mutex_unlock(&gpu->lock);
-	return found;
+	return true;
 }
 
 int gv_gpu_export(const struct gv_span *span, void *key, size_t *key_len)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct gv_cu_pointer is = gv_cu_describe((uintptr_t)span->addr);
+	struct gv_cu_key made = { .process = gv_cu_lender_start(),
+				  .addr = (uintptr_t)span->addr,
+				  .len = span->len,
+				  .gpu = span->gpu->name };
 
-	if (is.type != CU_MEMORYTYPE_DEVICE || is.managed ||
-	    !gv_range_within((uintptr_t)span->addr, span->len, is.range_start, is.range_size))
+	if (!made.process || !survey(&made))
 		return -EOPNOTSUPP;
-	pthread_once(&once, name_process);
-
-	struct gv_cu_key made = { .name = { this_process, is.chunk.id },
-				  .base = is.range_start,
-				  .size = is.range_size,
-				  .device = span->gpu->uuid };
-
-	made.has_handle = is.has_ipc && get_handle(span->gpu, &made);
 	memcpy(key, &made, sizeof(made));
 	*key_len = sizeof(made);
 	return 0;
+}
+
+bool gv_cu_key_read(struct gv_cu_key *key, const struct gv_remote *remote)
+{
+	if (remote->key_len != sizeof(*key))
+		return false;
+	memcpy(key, remote->key, sizeof(*key));
+	return key->process && key->addr + key->len > key->addr;
+}
+
+bool gv_cu_key_is_ours(const struct gv_cu_key *key)
+{
+	return key->process == gv_cu_lender_name();
+}
+
+bool gv_cu_key_is_current(const struct gv_cu_key *key)
+{
+	struct gv_cu_key now = *key;
+
+	return survey(&now) && now.digest == key->digest;
+}
+
+enum gv_gpu_reach gv_gpu_reach(const struct gv_gpu *gpu, const struct gv_remote *remote)
+{
+	struct gv_cu_key key;
+
+	if (!gv_cu_key_read(&key, remote) || gv_cu_key_is_ours(&key))
+		return GV_GPU_APART;
+	if (!key.lendable)
+		return GV_GPU_UNMAPPABLE;
+	return key.gpu == gpu->name && gpu->takes_turns ? GV_GPU_TAKES_TURNS : GV_GPU_APART;
+}
+
+bool gv_gpu_can_be_mapped(const struct gv_remote *remote)
+{
+	struct gv_cu_key key;
+
+	return gv_cu_key_read(&key, remote) && key.lendable;
 }

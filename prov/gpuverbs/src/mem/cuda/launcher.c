@@ -1,181 +1,139 @@
-/* Launches the copy kernel, and takes back the batches that the application's kernels keep waiting.
- */
+/* Launches the copy kernel, and takes back batches that the application's kernels keep waiting. */
 #include "base/clock.h"
-#include "base/log.h"
 #include "mem/cuda/copier.h"
 #include "mem/cuda/module.h"
 
-/* Most batches end before this, and are reaped with no call to the driver. */
-#define QUERY_AFTER (30 * GV_US)
-
 /* A batch may wait for longer than another process's time slice, plus what the relay would take. */
 #define PATIENCE (5 * GV_MS)
-enum { RELAY_BYTES_PER_NS = 16, QUERIES_MIN = 8 };
-
-enum { BLOCKS_PER_PROCESSOR = 4 };
-
-static struct gv_batch_board *board_of(const struct gv_cu_launcher *launcher)
-{
-	return (struct gv_batch_board *)launcher->board->addr;
-}
-
-static uint64_t read_word(const uint64_t *word)
-{
-	return __atomic_load_n(word, __ATOMIC_SEQ_CST);
-}
+enum { RELAY_BYTES_PER_NS = 16 };
 
 static struct gv_cu_flight *flight_of(struct gv_cu_launcher *launcher, uint64_t ticket)
 {
-	return &launcher->flights[ticket % GV_BATCHES];
+	return &launcher->flights[ticket % GV_FLIGHTS];
+}
+
+static bool is_flying(const struct gv_cu_launcher *launcher)
+{
+	return launcher->reaped < launcher->gate.launched;
 }
 
 static void restart_clock(struct gv_cu_launcher *launcher)
 {
 	launcher->oldest_since = gv_now();
-	launcher->queries = 0;
+	launcher->checks = 0;
 }
 
+static bool needs_check(const struct gv_cu_launcher *launcher)
+{
+	return is_flying(launcher) && gv_now() - launcher->oldest_since > GV_CU_CHECK_AFTER;
+}
+
+/* A batch that ends behind a shut gate may have skipped tiles. */
 bool gv_cu_launcher_reap(struct gv_cu_lane *lane)
 {
 	struct gv_cu_launcher *launcher = &lane->launcher;
 
-	while (launcher->reaped < launcher->launched) {
-		const uint64_t ticket = launcher->reaped + 1;
-		const uint64_t ended = read_word(&board_of(launcher)->ended[ticket % GV_BATCHES]);
-		struct gv_cu_copies *copies = &flight_of(launcher, ticket)->copies;
+	while (is_flying(launcher)) {
+		struct gv_cu_flight *flight = flight_of(launcher, launcher->reaped + 1);
 
-		if (ended / 2 != ticket && !STAILQ_EMPTY(copies))
-			return !STAILQ_EMPTY(&launcher->waiting) ||
-			       gv_now() - launcher->oldest_since > QUERY_AFTER;
-		if (ended == 2 * ticket + 1)
-			STAILQ_CONCAT(&lane->finished, copies);
-		else
-			STAILQ_CONCAT(&lane->relay.waiting, copies);
+		if (!STAILQ_EMPTY(&flight->copies) &&
+		    !gv_cu_gate_has_ended(&launcher->gate, launcher->reaped + 1))
+			break;
+		if (launcher->gate.is_open) {
+			STAILQ_CONCAT(&lane->finished, &flight->copies);
+			gv_gpu_stats.kernel_bytes += flight->bytes;
+		} else {
+			STAILQ_CONCAT(&lane->relay.waiting, &flight->copies);
+		}
 		launcher->reaped++;
 		restart_clock(launcher);
 	}
-	return !STAILQ_EMPTY(&launcher->waiting);
+	return !STAILQ_EMPTY(&launcher->waiting) || needs_check(launcher);
 }
 
-/* Batches that have not started never will write. The others say for themselves how they ended. */
-static void disarm(struct gv_cu_lane *lane)
+static bool take_back(struct gv_cu_lane *lane)
 {
 	struct gv_cu_launcher *launcher = &lane->launcher;
+	uint32_t drawn;
 
-	__atomic_store_n(&board_of(launcher)->disarmed, launcher->launched, __ATOMIC_SEQ_CST);
-	for (uint64_t ticket =
-		     gv_max(read_word(&board_of(launcher)->started), launcher->reaped) + 1;
-	     ticket <= launcher->launched; ticket++)
-		STAILQ_CONCAT(&lane->relay.waiting, &flight_of(launcher, ticket)->copies);
+	if (!gv_cu_gate_shut(&launcher->gate, &drawn))
+		return false;
+	for (uint64_t ticket = launcher->reaped + 1; ticket <= launcher->gate.launched; ticket++) {
+		struct gv_cu_flight *flight = flight_of(launcher, ticket);
+
+		if (!gv_cu_gate_had_begun(flight->drawn_before, drawn))
+			STAILQ_CONCAT(&lane->relay.waiting, &flight->copies);
+	}
+	return true;
 }
 
 static bool is_overdue(struct gv_cu_launcher *launcher)
 {
 	const uint64_t ticket = launcher->reaped + 1;
 
-	return ++launcher->queries > QUERIES_MIN &&
-	       read_word(&board_of(launcher)->started) < ticket &&
+	return launcher->gate.is_open && ++launcher->checks > GV_CU_CHECKS_MIN &&
 	       gv_now() - launcher->oldest_since >
-		       PATIENCE + flight_of(launcher, ticket)->bytes / RELAY_BYTES_PER_NS;
+		       PATIENCE + flight_of(launcher, ticket)->bytes / RELAY_BYTES_PER_NS &&
+	       !gv_cu_gate_has_ended(&launcher->gate, ticket);
 }
 
-/* False if the stream has failed. */
-static bool query(struct gv_cu_launcher *launcher)
-{
-	CUresult result = gv_cu.cuStreamQuery(launcher->stream);
-
-	return result == CUDA_ERROR_NOT_READY || !gv_cu_check(result, "copy within the GPU");
-}
-
-static GV_COLD bool set_up(struct gv_cu_lane *lane)
-{
-	struct gv_cu_launcher *launcher = &lane->launcher;
-	CUfunction kernel = gv_cu_kernel(lane->gpu);
-
-	if (!kernel || (!launcher->stream && gv_cu_make_stream(&launcher->stream)))
-		return false;
-	if (!launcher->board)
-		launcher->board = gv_cu_pin(lane->gpu, sizeof(struct gv_batch_board));
-	if (!launcher->board || !launcher->board->on_device ||
-	    (!launcher->tally &&
-	     gv_cu.cuMemAlloc(&launcher->tally, sizeof(struct gv_batch_tally))) ||
-	    gv_cu.cuMemsetD8Async(launcher->tally, 0, sizeof(struct gv_batch_tally),
-				  launcher->stream))
-		return false;
-	launcher->kernel = kernel;
-	return true;
-}
-
-/* Not while a disarmed batch still waits for a multiprocessor. */
 static bool can_launch(struct gv_cu_lane *lane)
 {
 	struct gv_cu_launcher *launcher = &lane->launcher;
 
-	if (!launcher->kernel && !set_up(lane))
-		return false;
-	if (read_word(&board_of(launcher)->started) >= board_of(launcher)->disarmed)
+	if (gv_likely(launcher->gate.is_open))
 		return true;
-	query(launcher);
-	return false;
+
+	const struct gv_cu_kernels *kernels = is_flying(launcher) ? NULL : gv_cu_kernels(lane->gpu);
+
+	if (!kernels)
+		return false;
+	launcher->kernel = kernels->copy;
+	return gv_cu_gate_open(&launcher->gate, lane->gpu);
 }
 
-/* Returns the number of tiles. */
-static unsigned fill(struct gv_batch *batch, struct gv_cu_flight *flight,
-		     struct gv_cu_copies *waiting)
+static void fill(struct gv_batch *batch, struct gv_cu_flight *flight, struct gv_cu_copies *waiting)
 {
-	unsigned tiles = 0;
-
 	STAILQ_INIT(&flight->copies);
 	flight->bytes = 0;
 	for (; batch->count < GV_BATCH_COPIES && !STAILQ_EMPTY(waiting); batch->count++) {
 		struct gv_cu_copy *copy = STAILQ_FIRST(waiting);
+		const size_t len = copy->local.len;
 
 		STAILQ_REMOVE_HEAD(waiting, link);
 		STAILQ_INSERT_TAIL(&flight->copies, copy, link);
-		flight->bytes += copy->to.len;
-		tiles += gv_align_up(copy->to.len, GV_BATCH_TILE) / GV_BATCH_TILE;
-		batch->tiles_through[batch->count] = tiles;
-		batch->copies[batch->count] = (struct gv_batch_copy){ (uintptr_t)copy->to.addr,
-								      copy->from, copy->to.len };
+		flight->bytes += len;
+		batch->pass.tiles += gv_align_up(len, GV_TILE) / GV_TILE;
+		batch->pass.leaves_gpu |= copy->between_gpus || copy->managed;
+		batch->tiles_through[batch->count] = batch->pass.tiles;
+		batch->copies[batch->count] =
+			(struct gv_batch_copy){ gv_cu_copy_to(copy), gv_cu_copy_from(copy), len };
 	}
-	return tiles;
 }
 
 static void launch(struct gv_cu_lane *lane)
 {
 	struct gv_cu_launcher *launcher = &lane->launcher;
-	struct gv_batch batch = { .ticket = launcher->launched + 1,
-				  .board = launcher->board->on_device,
-				  .tally = launcher->tally };
-	struct gv_cu_flight *flight = flight_of(launcher, batch.ticket);
-	unsigned blocks = gv_min(fill(&batch, flight, &launcher->waiting),
-				 gv_max(lane->gpu->processors, 1) * BLOCKS_PER_PROCESSOR);
-	void *parameters[] = { &batch };
-	CUresult result = gv_cu.cuLaunchKernel(launcher->kernel, blocks, 1, 1, GV_BATCH_THREADS, 1,
-					       1, 0, launcher->stream, parameters, NULL);
+	struct gv_cu_flight *flight = flight_of(launcher, launcher->gate.launched + 1);
+	struct gv_batch batch = { 0 };
 
-	if (result) {
-		gv_warn_once("cannot launch the copy kernel (%s): copying through the host",
-			     gv_cu_error_name(result));
+	fill(&batch, flight, &launcher->waiting);
+	if (!gv_cu_gate_launch(&launcher->gate, launcher->kernel, &batch.pass))
 		STAILQ_CONCAT(&lane->relay.waiting, &flight->copies);
-	} else if (launcher->launched++ == launcher->reaped) {
+	else if (batch.pass.ticket == launcher->reaped + 1)
 		restart_clock(launcher);
-	}
+	flight->drawn_before = batch.pass.drawn_before;
 }
 
 void gv_cu_launcher_progress(struct gv_cu_lane *lane)
 {
 	struct gv_cu_launcher *launcher = &lane->launcher;
 
-	if (launcher->reaped < launcher->launched &&
-	    gv_now() - launcher->oldest_since > QUERY_AFTER) {
-		if (!query(launcher))
-			gv_cu_launcher_abort(lane, false);
-		else if (is_overdue(launcher))
-			disarm(lane);
-	}
+	if (needs_check(launcher) &&
+	    (!gv_cu_gate_check(&launcher->gate) || (is_overdue(launcher) && !take_back(lane))))
+		gv_cu_launcher_abort(lane, false);
 	while (!STAILQ_EMPTY(&launcher->waiting) &&
-	       launcher->launched - launcher->reaped < GV_BATCHES) {
+	       launcher->gate.launched - launcher->reaped < GV_FLIGHTS) {
 		if (can_launch(lane))
 			launch(lane);
 		else
@@ -188,12 +146,11 @@ void gv_cu_launcher_abort(struct gv_cu_lane *lane, bool entered)
 	struct gv_cu_launcher *launcher = &lane->launcher;
 
 	gv_cu_lane_fail(lane, &launcher->waiting);
-	if (launcher->reaped == launcher->launched)
-		return;
-	disarm(lane);
-	do
-		gv_cu_launcher_reap(lane);
-	while (entered && launcher->reaped < launcher->launched && query(launcher));
-	while (launcher->reaped < launcher->launched)
+	if (entered && is_flying(launcher) && take_back(lane)) {
+		do
+			gv_cu_launcher_reap(lane);
+		while (is_flying(launcher) && gv_cu_gate_check(&launcher->gate));
+	}
+	for (; is_flying(launcher); launcher->gate.is_open = false)
 		gv_cu_lane_fail(lane, &flight_of(launcher, ++launcher->reaped)->copies);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "mem/cuda/idle.h"
 
 /*
  * Loading would compile the PTX too, but for so long that another thread could start a kernel after
@@ -17,8 +18,8 @@ static void *compile(void)
 
 	if (!gv_cu.cuLinkCreate || gv_cu.cuLinkCreate(0, NULL, NULL, &link))
 		return NULL;
-	if (!gv_cu.cuLinkAddData(link, CU_JIT_INPUT_PTX, (void *)gv_cu_copy_ptx,
-				 strlen(gv_cu_copy_ptx) + 1, "gpuverbs", 0, NULL, NULL) &&
+	if (!gv_cu.cuLinkAddData(link, CU_JIT_INPUT_PTX, (void *)gv_cu_kernels_ptx,
+				 strlen(gv_cu_kernels_ptx) + 1, "gpuverbs", 0, NULL, NULL) &&
 	    !gv_cu.cuLinkComplete(link, &cubin, &size))
 		image = malloc(size);
 	if (image)
@@ -38,24 +39,34 @@ static void load(struct gv_gpu *gpu)
 		return;
 
 	CUresult result =
-		gv_cu.cuModuleLoadData(&module, gpu->image ?: gv_cu_copy_ptx)
-			?: gv_cu.cuModuleGetFunction(&gpu->kernel, module, "gv_copy_batch");
+		gv_cu.cuModuleLoadData(&module, gpu->image ?: gv_cu_kernels_ptx)
+			?: gv_cu.cuModuleGetFunction(&gpu->kernels.copy, module, "gv_copy_batch") ?: gv_cu.cuModuleGetFunction(&gpu->kernels.update, module, "gv_update_words");
 
-	gpu->kernel_failed = result;
+	gpu->load_failed = result;
 	if (result)
 		gv_warn_once(
-			"cannot load the copy kernel (%s): copies within a GPU go through the host",
+			"cannot load the kernels (%s): GPU copies and atomics go through the host",
 			gv_cu_error_name(result));
 }
 
-CUfunction gv_cu_kernel(struct gv_gpu *gpu)
+const struct gv_cu_kernels *gv_cu_kernels(struct gv_gpu *gpu)
 {
 	pthread_mutex_lock(&gpu->lock);
-	if (!gpu->kernel && !gpu->kernel_failed)
+	if (!gpu->kernels.update && !gpu->load_failed)
 		load(gpu);
 
-	CUfunction kernel = gpu->kernel;
+	const bool loaded = gpu->kernels.update;
 
 	pthread_mutex_unlock(&gpu->lock);
-	return kernel;
+	return loaded ? &gpu->kernels : NULL;
+}
+
+void gv_gpu_warm_up(struct gv_gpu *gpu)
+{
+	struct gv_cu_visit visit;
+
+	if (gpu->context && !gv_cu_enter(gpu, &visit)) {
+		gv_cu_kernels(gpu);
+		gv_cu_leave(&visit);
+	}
 }

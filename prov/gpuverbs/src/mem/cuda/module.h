@@ -2,8 +2,8 @@
 
 #include "mem/cuda/context.h"
 
-/* copy.cu as PTX text, made by the build. */
-extern const char gv_cu_copy_ptx[];
+/* kernels.cu as PTX text, made by the build. */
+extern const char gv_cu_kernels_ptx[];
 
-/* The copy kernel, loaded into the entered context if that is safe now; else NULL. */
-CUfunction gv_cu_kernel(struct gv_gpu *gpu);
+/* The kernels, loaded into the entered context if that is safe now; else NULL. */
+const struct gv_cu_kernels *gv_cu_kernels(struct gv_gpu *gpu);

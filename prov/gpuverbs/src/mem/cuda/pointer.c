@@ -1,6 +1,8 @@
 #include "mem/cuda/pointer.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "mem/mapping.h"
@@ -26,12 +28,16 @@ struct gv_cu_pointer gv_cu_describe(uintptr_t addr)
 		CU_POINTER_ATTRIBUTE_BUFFER_ID,
 		CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
 		CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+		CU_POINTER_ATTRIBUTE_ACCESS_FLAGS,
+		CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+		CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
 	};
-	struct gv_cu_pointer is = { 0 };
+	struct gv_cu_pointer is = { .driver_runs = true };
 	uint64_t mapping_start = 0, mapping_size = 0;
 	void *answers[] = { &is.context,    &is.device,	     &is.type,	     &is.managed,
 			    &is.has_ipc,    &is.range_start, &is.range_size, &is.chunk.id,
-			    &mapping_start, &mapping_size };
+			    &mapping_start, &mapping_size,   &is.access,     &is.handle_types,
+			    &is.pool };
 
 	if (gv_cu.cuPointerGetAttributes(gv_count_of(asked), asked, answers, addr))
 		return (struct gv_cu_pointer){ 0 };
@@ -83,4 +89,12 @@ bool gv_cu_surely_host(uintptr_t addr)
 	if (gv_unlikely(!stack.top))
 		locate_stack();
 	return stack.top - 1 - addr < stack.size;
+}
+
+/* This call reads a word before it rejects its first argument, and does nothing else. */
+bool gv_cu_cpu_can_read(uintptr_t addr)
+{
+	return syscall(SYS_rt_sigprocmask, -1, gv_align_down(addr, sizeof(uint64_t)), NULL,
+		       sizeof(uint64_t)) == 0 ||
+	       errno != EFAULT;
 }

@@ -9,11 +9,29 @@ struct gv_cu_pointer {
 	int device;
 	unsigned type; /* CU_MEMORYTYPE_*; 0 for memory that the driver does not know */
 	unsigned managed, has_ipc;
+	unsigned access;       /* CU_POINTER_ATTRIBUTE_ACCESS_FLAG_*, for the current context */
+	uint64_t handle_types; /* CU_MEM_HANDLE_TYPE_* */
+	CUmemoryPool pool;
+	bool driver_runs;
 	uint64_t range_start, range_size; /* the allocation, or a VMM reservation */
 	struct gv_gpu_chunk chunk;
 };
 
 struct gv_cu_pointer gv_cu_describe(uintptr_t addr);
+
+/* Whether `at`, which was described, is GPU memory whose range has `len` bytes from there. */
+static inline bool gv_cu_holds(const struct gv_cu_pointer *is, uintptr_t at, size_t len)
+{
+	return (is->type == CU_MEMORYTYPE_DEVICE || is->managed) && at < is->chunk.end &&
+	       gv_range_within(at, len, is->range_start, is->range_size);
+}
+
+/* A pool's memory never is: its importers would have to let go before the owner frees it. */
+static inline bool gv_cu_is_lendable(const struct gv_cu_pointer *is)
+{
+	return !is->managed && !is->pool &&
+	       (is->has_ipc || is->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
 
 /* The same as chunk.id, for less; 0 for memory that the driver does not know. */
 uint64_t gv_cu_buffer_id(uintptr_t addr);
@@ -21,3 +39,5 @@ uint64_t gv_cu_buffer_id(uintptr_t addr);
 /* True only for the heap and the caller's stack, where no driver can map anything. */
 bool gv_cu_surely_host(uintptr_t addr);
 void gv_cu_locate_heap(void);
+
+bool gv_cu_cpu_can_read(uintptr_t addr);

@@ -31,26 +31,27 @@ static CUresult start_piece(struct gv_cu_relay *relay, struct gv_cu_piece *piece
 {
 	const struct gv_cu_copy *copy = piece->copy;
 	const CUdeviceptr buffer = (uintptr_t)buffer_of(relay, piece);
-	const CUdeviceptr from = copy->from + relay->offset;
-	char *to = copy->to.addr + relay->offset;
+	const CUdeviceptr from = gv_cu_copy_from(copy) + relay->offset;
+	const CUdeviceptr to = gv_cu_copy_to(copy) + relay->offset;
+	const struct gv_gpu *gpu = copy->local.gpu;
 
-	piece->for_cpu = gv_cu_for_cpu(&copy->to) ? to : NULL;
-	piece->len = copy->to.len - relay->offset;
+	piece->for_cpu = !gpu || (copy->managed && gpu->cpu_reaches_managed) ? (char *)to : NULL;
+	piece->len = copy->local.len - relay->offset;
 	if (copy->between_gpus && !piece->for_cpu)
-		return gv_cu.cuMemcpyAsync((uintptr_t)to, from, piece->len, relay->stream);
+		return gv_cu.cuMemcpyAsync(to, from, piece->len, relay->stream);
 	piece->len = gv_min(piece->len, PIECE_SIZE);
 
 	CUresult result = gv_cu.cuMemcpyAsync(buffer, from, piece->len, relay->stream);
 
 	if (result || piece->for_cpu)
 		return result;
-	return gv_cu.cuMemcpyAsync((uintptr_t)to, buffer, piece->len, relay->stream);
+	return gv_cu.cuMemcpyAsync(to, buffer, piece->len, relay->stream);
 }
 
 /* With no event to trust, only waiting makes sure that the piece is left alone. */
 static void fail_piece(struct gv_cu_relay *relay, struct gv_cu_piece *piece, CUresult result)
 {
-	piece->copy->err = gv_cu_check(result, "copy from a peer's GPU memory");
+	piece->copy->err = gv_cu_check(result, "copy a peer's GPU memory");
 	gv_cu.cuStreamSynchronize(relay->stream);
 }
 
@@ -66,7 +67,7 @@ static void issue(struct gv_cu_relay *relay)
 	if (result)
 		fail_piece(relay, piece, result);
 	relay->offset += piece->len;
-	piece->last = piece->copy->err || relay->offset == piece->copy->to.len;
+	piece->last = piece->copy->err || relay->offset == piece->copy->local.len;
 	if (piece->last) {
 		STAILQ_REMOVE_HEAD(&relay->waiting, link);
 		relay->offset = 0;
@@ -92,7 +93,21 @@ static bool reap(struct gv_cu_lane *lane)
 		fail_piece(relay, piece, result);
 	if (piece->for_cpu && !piece->copy->err)
 		memcpy(piece->for_cpu, buffer_of(relay, piece), piece->len);
+	gv_gpu_stats.engine_bytes += piece->len;
 	retire(lane, piece);
+	return true;
+}
+
+/* The driver would read managed memory with a kernel. */
+static bool decline_managed(struct gv_cu_lane *lane)
+{
+	struct gv_cu_copy *copy = STAILQ_FIRST(&lane->relay.waiting);
+
+	if (!(copy->pushes ? copy->managed : copy->far_is_managed))
+		return false;
+	copy->err = -EOPNOTSUPP;
+	STAILQ_REMOVE_HEAD(&lane->relay.waiting, link);
+	STAILQ_INSERT_TAIL(&lane->finished, copy, link);
 	return true;
 }
 
@@ -109,7 +124,8 @@ void gv_cu_relay_progress(struct gv_cu_lane *lane)
 	while (relay->reaped < relay->issued && reap(lane))
 		;
 	while (!STAILQ_EMPTY(&relay->waiting) && relay->issued - relay->reaped < GV_RELAY_PIECES)
-		issue(relay);
+		if (!decline_managed(lane))
+			issue(relay);
 }
 
 void gv_cu_relay_abort(struct gv_cu_lane *lane, bool entered)

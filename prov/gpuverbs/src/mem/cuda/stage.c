@@ -42,7 +42,7 @@ void gv_gpu_stage_put(struct gv_gpu *gpu, void *stage)
 	pthread_mutex_unlock(&gpu->lock);
 }
 
-static int copy_pinned(struct gv_gpu *gpu, void *to, const void *from, size_t len)
+int gv_cu_copy_pinned(struct gv_gpu *gpu, void *to, const void *from, size_t len)
 {
 	return gv_cu_check(gv_cu.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, len, gpu->stream)
 				   ?: gv_cu.cuStreamSynchronize(gpu->stream),
@@ -60,9 +60,10 @@ static int copy_staged(struct gv_gpu *gpu, char *to, const char *from, size_t le
 		size_t part = gv_min(len - done, GV_STAGE_SIZE);
 
 		if (to_gpu) {
-			ret = copy_pinned(gpu, to + done, memcpy(stage, from + done, part), part);
+			ret = gv_cu_copy_pinned(gpu, to + done, memcpy(stage, from + done, part),
+						part);
 		} else {
-			ret = copy_pinned(gpu, stage, from + done, part);
+			ret = gv_cu_copy_pinned(gpu, stage, from + done, part);
 			if (!ret)
 				memcpy(to + done, stage, part);
 		}
@@ -79,25 +80,35 @@ static bool is_pinned(const void *addr, size_t len)
 	       gv_range_within((uintptr_t)addr, len, is.range_start, is.range_size);
 }
 
+/* The driver would copy managed memory with a kernel. */
+static int copy_entered(const struct gv_span *span, void *to, const void *from, bool to_gpu)
+{
+	struct gv_cu_pointer is = { 0 };
+	int ret = gv_cu_vet(span, to_gpu, &is);
+
+	if (ret)
+		return ret;
+	if (is.managed && span->gpu->cpu_reaches_managed) {
+		memcpy(to, from, span->len);
+		return 0;
+	}
+	if (is_pinned(to_gpu ? from : to, span->len))
+		return gv_cu_copy_pinned(span->gpu, to, from, span->len);
+	return copy_staged(span->gpu, to, from, span->len, to_gpu);
+}
+
 static int copy(const struct gv_span *span, void *to, const void *from, bool to_gpu)
 {
 	struct gv_cu_visit visit;
 
 	if (!span->len)
 		return 0;
-	if (gv_cu_for_cpu(span)) {
-		memcpy(to, from, span->len);
-		return 0;
-	}
 
 	int ret = gv_cu_enter(span->gpu, &visit);
 
 	if (ret)
 		return ret;
-	if (is_pinned(to_gpu ? from : to, span->len))
-		ret = copy_pinned(span->gpu, to, from, span->len);
-	else
-		ret = copy_staged(span->gpu, to, from, span->len, to_gpu);
+	ret = copy_entered(span, to, from, to_gpu);
 	gv_cu_leave(&visit);
 	return ret;
 }
