@@ -5,26 +5,11 @@
 
 #ifdef HAVE_CUDA
 
-#include <cuda.h>
-#include <dlfcn.h>
-
-/* cuda.h renames calls to their current versions, so the name is expanded before it is quoted. */
-#define QUOTE(name) #name
-#define DRIVER(name) ((__typeof__(name) *)driver_symbol(QUOTE(name)))
-
-static void *driver;
-
-static void *driver_symbol(const char *name)
-{
-	void *symbol = dlsym(driver, name);
-
-	if (!symbol)
-		fail("libcuda.so.1 lacks %s", name);
-	return symbol;
-}
+#include "../../testbed/cuda/lookup.h"
 
 void gpu_start(void)
 {
+	static void *driver;
 	CUcontext context;
 	CUdevice device;
 	CUresult result;
