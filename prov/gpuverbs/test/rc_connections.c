@@ -126,7 +126,7 @@ TEST(calls_to_a_closed_endpoint_end)
 static struct {
 	int (*post)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 	_Atomic unsigned seen, lose;
-	struct gv_offer first;
+	struct gv_rc_offer first;
 	_Atomic bool replay;
 } meddler;
 
@@ -135,7 +135,7 @@ static int meddle(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 	if (qp->qp_type != IBV_QPT_UD)
 		return meddler.post(qp, wr, bad);
 
-	struct gv_offer *offer = (struct gv_offer *)wr->sg_list->addr;
+	struct gv_rc_offer *offer = (struct gv_rc_offer *)wr->sg_list->addr;
 	unsigned number = meddler.seen++;
 
 	if (!number)

@@ -4,7 +4,7 @@
 #include "config.h"
 #include "link/rc/port.h"
 
-struct gv_op;
+struct gv_rc_op;
 struct gv_queue;
 struct gv_rc;
 
@@ -24,13 +24,13 @@ struct gv_work {
 	uint32_t rkey;
 };
 
-struct gv_completion {
+struct gv_rc_completion {
 	struct gv_queue *queue; /* NULL for a QP that is gone */
 	uint16_t end;		/* the queue's head just after the work was posted */
 	enum ibv_wc_status status;
 };
 
-struct gv_arrival {
+struct gv_rc_arrival {
 	const void *bytes;
 	uint32_t len; /* 0 for a receive that failed */
 	uint32_t qpn;
@@ -65,9 +65,9 @@ struct gv_backend {
 	 * Where an injected write is recorded only in the ring: reads the work at `position` into
 	 * `op`, as if it were one, and sets its end. Else NULL.
 	 */
-	void (*recall)(const struct gv_queue *queue, uint16_t position, struct gv_op *op);
+	void (*recall)(const struct gv_queue *queue, uint16_t position, struct gv_rc_op *op);
 
-	bool (*reap)(struct gv_rc *rc, struct gv_completion *completion);
+	bool (*reap)(struct gv_rc *rc, struct gv_rc_completion *completion);
 	/* Delivers at most `most` arrivals. */
 	void (*receive)(struct gv_rc *rc, unsigned most);
 	/* Asks both CQs for an event. False if one has entries already. */

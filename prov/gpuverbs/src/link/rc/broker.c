@@ -217,13 +217,13 @@ void gv_broker_refused(struct gv_broker *broker, struct gv_party *party, unsigne
 	gv_broker_fail(broker, party, err);
 }
 
-bool gv_offer_is_sound(const struct gv_offer *offer)
+bool gv_offer_is_sound(const struct gv_rc_offer *offer)
 {
 	return offer->role < GV_ROLES && offer->epoch && !gv_name_fault(&offer->from) &&
 	       offer->window >= GV_WINDOW_MIN && offer->window <= GV_WINDOW_MAX;
 }
 
-enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_offer *offer)
+enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_rc_offer *offer)
 {
 	uint64_t id = offer->from.id;
 

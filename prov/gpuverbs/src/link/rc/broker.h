@@ -104,8 +104,8 @@ void gv_broker_sweep(struct gv_broker *broker);
 /* For the dialers. These need the lock. */
 
 /* Why an offer must be refused, or GV_OFFERED. */
-enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_offer *offer);
-bool gv_offer_is_sound(const struct gv_offer *offer);
+enum gv_verdict gv_broker_judge(const struct gv_broker *broker, const struct gv_rc_offer *offer);
+bool gv_offer_is_sound(const struct gv_rc_offer *offer);
 
 struct gv_party *gv_broker_find(struct gv_broker *broker, uint64_t id);
 

@@ -113,7 +113,7 @@ static int start_qp(struct gv_pair *pair)
 	return err ? err : move_qp(pair, IBV_QPS_RTS);
 }
 
-static struct rdma_conn_param terms(const struct gv_pair *pair, const struct gv_offer *offer,
+static struct rdma_conn_param terms(const struct gv_pair *pair, const struct gv_rc_offer *offer,
 				    size_t len, uint8_t reads)
 {
 	return (struct rdma_conn_param){
@@ -180,7 +180,7 @@ static void cm_dismiss(struct gv_broker *broker, const struct gv_party *party, e
 
 static int send_request(struct gv_broker *broker, struct gv_pair *pair)
 {
-	struct gv_offer offer = gv_pair_offer(broker, pair);
+	struct gv_rc_offer offer = gv_pair_offer(broker, pair);
 	struct rdma_conn_param param = terms(pair, &offer, GV_REQUEST_SIZE, broker->route.reads);
 	int err = init_qp(pair);
 
@@ -204,7 +204,7 @@ static int greet(const struct gv_broker *broker, struct gv_pair *pair)
 }
 
 static int take_acceptance(struct gv_broker *broker, struct gv_pair *pair,
-			   const struct gv_offer *offer, bool established)
+			   const struct gv_rc_offer *offer, bool established)
 {
 	int err = gv_offer_is_sound(offer) ? 0 : EPROTO;
 
@@ -222,7 +222,7 @@ static int take_acceptance(struct gv_broker *broker, struct gv_pair *pair,
 }
 
 static void take_rejection(struct gv_broker *broker, struct gv_pair *pair,
-			   const struct gv_offer *refusal)
+			   const struct gv_rc_offer *refusal)
 {
 	if (refusal->verdict == GV_CROSSED) {
 		pair->put_off = true;
@@ -247,7 +247,7 @@ static void take_disconnection(struct gv_broker *broker, struct gv_pair *pair)
 }
 
 /* Of two calls that cross, the lower id's goes on. */
-static enum gv_verdict judge_request(struct gv_broker *broker, const struct gv_offer *offer)
+static enum gv_verdict judge_request(struct gv_broker *broker, const struct gv_rc_offer *offer)
 {
 	enum gv_verdict verdict = gv_broker_judge(broker, offer);
 	struct gv_party *party = gv_broker_find(broker, offer->from.id);
@@ -271,7 +271,7 @@ static enum gv_verdict judge_request(struct gv_broker *broker, const struct gv_o
 	return offer->from.id <= broker->name->id ? GV_OFFERED : GV_CROSSED;
 }
 
-static int add_accepting_pair(struct gv_broker *broker, const struct gv_offer *offer,
+static int add_accepting_pair(struct gv_broker *broker, const struct gv_rc_offer *offer,
 			      struct gv_pair **out)
 {
 	if (offer->role != GV_PACKETS || offer->from.id != broker->name->id)
@@ -288,11 +288,11 @@ static int add_accepting_pair(struct gv_broker *broker, const struct gv_offer *o
 }
 
 static int accept_request(struct gv_broker *broker, struct gv_pair *pair,
-			  const struct rdma_cm_event *event, const struct gv_offer *request)
+			  const struct rdma_cm_event *event, const struct gv_rc_offer *request)
 {
 	const struct rdma_conn_param *asked = &event->param.conn;
 	uint8_t reads = gv_min(asked->initiator_depth, asked->responder_resources);
-	struct gv_offer offer = gv_pair_offer(broker, pair);
+	struct gv_rc_offer offer = gv_pair_offer(broker, pair);
 	struct rdma_conn_param param =
 		terms(pair, &offer, sizeof(offer), gv_min(reads, broker->route.reads));
 	int err = init_qp(pair);
@@ -304,7 +304,7 @@ static int accept_request(struct gv_broker *broker, struct gv_pair *pair,
 }
 
 static void take_request(struct gv_broker *broker, const struct rdma_cm_event *event,
-			 const struct gv_offer *offer)
+			 const struct gv_rc_offer *offer)
 {
 	enum gv_verdict verdict = judge_request(broker, offer);
 	struct gv_pair *pair = NULL;
@@ -312,7 +312,7 @@ static void take_request(struct gv_broker *broker, const struct rdma_cm_event *e
 	if (verdict == GV_OFFERED && add_accepting_pair(broker, offer, &pair))
 		verdict = GV_FORGOTTEN;
 	if (verdict != GV_OFFERED) {
-		struct gv_offer refusal = gv_refusal_of(offer, verdict);
+		struct gv_rc_offer refusal = gv_refusal_of(offer, verdict);
 
 		rdma_reject(event->id, &refusal, GV_REFUSAL_SIZE);
 		rdma_destroy_id(event->id);
@@ -330,7 +330,7 @@ static void take_request(struct gv_broker *broker, const struct rdma_cm_event *e
 
 /* Returns 0 or an errno. */
 static int take_event(struct gv_broker *broker, struct gv_pair *pair,
-		      const struct rdma_cm_event *event, const struct gv_offer *offer)
+		      const struct rdma_cm_event *event, const struct gv_rc_offer *offer)
 {
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -362,7 +362,7 @@ static int take_event(struct gv_broker *broker, struct gv_pair *pair,
 }
 
 static void follow(struct gv_broker *broker, struct gv_pair *pair,
-		   const struct rdma_cm_event *event, const struct gv_offer *offer)
+		   const struct rdma_cm_event *event, const struct gv_rc_offer *offer)
 {
 	pair->unanswered = false;
 	if (!pair->party || pair->party->err) {
@@ -383,7 +383,7 @@ static void on_event(struct gv_watch *watch)
 	struct line *line = gv_container_of(watch, struct line, watch);
 	struct gv_broker *broker = line->broker;
 	struct rdma_cm_event *taken, event;
-	struct gv_offer offer = { 0 };
+	struct gv_rc_offer offer = { 0 };
 
 	if (rdma_get_cm_event(line->channel, &taken))
 		return;

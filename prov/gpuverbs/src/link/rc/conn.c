@@ -273,7 +273,7 @@ static void attach(struct gv_queue *queue, struct gv_pair *pair)
 	if (ret)
 		gv_conn_fail(queue->conn, ret);
 	else
-		gv_transfer_report_refused(queue);
+		gv_rc_transfer_report_refused(queue);
 }
 
 void gv_conn_take_news(struct gv_rc *rc)
@@ -337,7 +337,7 @@ void gv_conn_want_lane(struct gv_rc_conn *conn)
 static void renew_lane(struct gv_rc_conn *conn)
 {
 	gv_queue_detach(&conn->lane);
-	gv_transfer_rewind(&conn->lane);
+	gv_rc_transfer_rewind(&conn->lane);
 	conn->lane_wanted = false;
 	gv_conn_want_lane(conn);
 }
@@ -348,8 +348,8 @@ static void end(struct gv_rc_conn *conn)
 
 	gv_queue_detach(&conn->lane);
 	gv_queue_detach(&conn->packets);
-	gv_transfer_abort(&conn->lane, conn->err);
-	gv_transfer_abort(&conn->packets, conn->err);
+	gv_rc_transfer_abort(&conn->lane, conn->err);
+	gv_rc_transfer_abort(&conn->packets, conn->err);
 	if (conn->settling || conn->packets.scheduled || conn->lane.scheduled)
 		return; /* and comes back */
 
@@ -368,12 +368,12 @@ static void post_owed(struct gv_rc_conn *conn)
 		conn->owes_credit = false;
 		conn->told = conn->stamp;
 	}
-	if (conn->owes_goodbye && gv_transfer_idle(&conn->lane) &&
+	if (conn->owes_goodbye && gv_rc_transfer_idle(&conn->lane) &&
 	    post_stamp(conn, GV_STAMP_GOODBYE, conn->told)) {
 		conn->owes_goodbye = false;
 		conn->said_goodbye = true;
 		if (conn->packets.rc->port->by_cm)
-			gv_transfer_flush(&conn->base, NULL); /* iWARP completes a send early */
+			gv_rc_transfer_flush(&conn->base, NULL); /* iWARP completes a send early */
 	}
 }
 
@@ -393,7 +393,7 @@ void gv_conn_serve(struct gv_queue *queue)
 		post_owed(conn);
 	else if (gv_unlikely(conn->owes_goodbye))
 		gv_queue_schedule(&conn->packets);
-	gv_transfer_serve(queue);
+	gv_rc_transfer_serve(queue);
 	gv_queue_ring(queue, 0);
 
 	if (gv_unlikely(conn->said_goodbye) && conn->packets.tail == conn->packets.head) {
@@ -413,16 +413,16 @@ void gv_conn_tick(struct gv_rc_conn *conn)
 	conn->taken_at_tick = packets_taken(conn);
 	gv_queue_trim(queue);
 	gv_queue_trim(&conn->lane);
-	gv_transfer_nudge(queue);
-	gv_transfer_nudge(&conn->lane);
+	gv_rc_transfer_nudge(queue);
+	gv_rc_transfer_nudge(&conn->lane);
 	if (conn->lane.open && conn->lane.signalled == conn->lane.tail &&
 	    conn->lane.head != conn->lane.tail)
-		gv_transfer_prove(&conn->base, NULL);
+		gv_rc_transfer_prove(&conn->base, NULL);
 	if (!queue->open || conn->muted || queue->signalled != queue->tail)
 		return;
 	if (queue->head != queue->tail ||
 	    (silent && (conn->blocked || queue->rc->owner.upcalls->awaited(conn->base.peer))))
-		gv_transfer_flush(&conn->base, NULL);
+		gv_rc_transfer_flush(&conn->base, NULL);
 }
 
 void gv_conn_leave(struct gv_rc_conn *conn)
@@ -432,7 +432,7 @@ void gv_conn_leave(struct gv_rc_conn *conn)
 	mute(conn);
 	if (!conn->packets.pair)
 		gv_conn_fail(conn, -ESHUTDOWN);
-	else if (!gv_transfer_idle(&conn->lane))
-		gv_transfer_prove(&conn->base, NULL);
+	else if (!gv_rc_transfer_idle(&conn->lane))
+		gv_rc_transfer_prove(&conn->base, NULL);
 	gv_queue_schedule(&conn->packets);
 }

@@ -14,7 +14,7 @@
 /* Each posts one unsignalled unit, and rings if asked. */
 static GV_INLINE void nic_send_short(struct gv_rc_conn *conn, const struct gv_head *head,
 				     const void *body, size_t len, bool ring);
-static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op *op, bool ring);
+static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_rc_op *op, bool ring);
 
 /* As in gv_link_ops. */
 static int nic_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
@@ -24,8 +24,8 @@ static GV_INLINE bool nic_has_completion(struct gv_rc *rc);
 static GV_INLINE bool nic_has_arrival(struct gv_rc *rc);
 
 /* After nic_has_arrival(). The bytes last until nic_repost(). */
-static GV_INLINE struct gv_arrival nic_take_arrival(struct gv_rc *rc);
-static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_arrival *arrival);
+static GV_INLINE struct gv_rc_arrival nic_take_arrival(struct gv_rc *rc);
+static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_rc_arrival *arrival);
 
 enum { ARRIVALS_PER_PROGRESS = 32 };
 
@@ -95,9 +95,9 @@ static int fast_write(struct gv_conn *base, const struct gv_span *from, const st
 	if (gv_unlikely((flags & ~GV_MORE) != GV_COPY || from->len > GV_SHORT_WRITE ||
 			to->key_len != sizeof(uint32_t) || !has_spare(queue) ||
 			queue->batch > GV_HOST_BATCH || !rc->ops.free))
-		return gv_transfer_write(base, from, to, flags, done);
+		return gv_rc_transfer_write(base, from, to, flags, done);
 
-	struct gv_op *op = gv_pool_get(&rc->ops);
+	struct gv_rc_op *op = gv_pool_get(&rc->ops);
 
 	op->kind = GV_OP_COPY;
 	op->end = queue->head + 1;
@@ -114,7 +114,7 @@ static int fast_write(struct gv_conn *base, const struct gv_span *from, const st
 
 static GV_INLINE void take_arrival(struct gv_rc *rc)
 {
-	struct gv_arrival arrival = nic_take_arrival(rc);
+	struct gv_rc_arrival arrival = nic_take_arrival(rc);
 	const struct gv_frame *frame = arrival.bytes;
 	struct gv_queue *queue = rc->recent[arrival.qpn % GV_RECENT_QUEUES];
 	struct gv_rc_conn *conn = queue->conn;
@@ -169,13 +169,13 @@ static void fast_progress(struct gv_link *link)
 static const struct gv_link_ops fast_ops = {
 	.connect = gv_conn_connect,
 	.drop = gv_conn_drop,
-	.flush = gv_transfer_flush,
-	.expose = gv_transfer_expose,
-	.conceal = gv_transfer_conceal,
-	.read = gv_transfer_read,
+	.flush = gv_rc_transfer_flush,
+	.expose = gv_rc_transfer_expose,
+	.conceal = gv_rc_transfer_conceal,
+	.read = gv_rc_transfer_read,
 	.write = fast_write,
 	.inject = nic_inject,
-	.prove = gv_transfer_prove,
+	.prove = gv_rc_transfer_prove,
 	.progress = fast_progress,
 	.arm = gv_rc_arm,
 	.close = gv_rc_close,

@@ -166,7 +166,7 @@ static GV_INLINE char *put_short_write(struct gv_queue *queue, const void *bytes
 	return wqe;
 }
 
-static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op *op, bool ring)
+static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_rc_op *op, bool ring)
 {
 	finish_short(queue, put_short_write(queue, op->bytes, op->len, op->remote, op->rkey), ring);
 }
@@ -178,7 +178,7 @@ static int nic_inject(struct gv_conn *base, const void *bytes, size_t len, uint6
 	struct gv_queue *lane = &gv_rc_conn_of(base)->lane;
 
 	if (gv_unlikely(len - 1 >= GV_SHORT_WRITE || !has_spare(lane)))
-		return gv_transfer_inject(base, bytes, len, addr, rkey);
+		return gv_rc_transfer_inject(base, bytes, len, addr, rkey);
 	ring_doorbell(lane, put_short_write(lane, bytes, len, addr, rkey), 1);
 	return 0;
 }
@@ -190,7 +190,7 @@ static uint16_t end_of(const struct gv_queue *queue, uint16_t start)
 	return start + blocks_for(be32toh(ctrl->qpn_ds) & SEGMENTS_MASK);
 }
 
-static void mlx5_recall(const struct gv_queue *queue, uint16_t position, struct gv_op *op)
+static void mlx5_recall(const struct gv_queue *queue, uint16_t position, struct gv_rc_op *op)
 {
 	const struct {
 		struct mlx5_wqe_ctrl_seg ctrl;
@@ -287,10 +287,10 @@ static GV_INLINE bool nic_has_arrival(struct gv_rc *rc)
 }
 
 /* Up to 32 bytes come inside the CQE. Only receives do, and those are always in host memory. */
-static GV_INLINE struct gv_arrival nic_take_arrival(struct gv_rc *rc)
+static GV_INLINE struct gv_rc_arrival nic_take_arrival(struct gv_rc *rc)
 {
 	struct mlx5_cqe64 *cqe = take_entry(&mlx5_of(rc)->receives);
-	struct gv_arrival arrival = {
+	struct gv_rc_arrival arrival = {
 		.bytes = cqe,
 		.len = be32toh(cqe->byte_cnt),
 		.qpn = be32toh(cqe->sop_drop_qpn) & QPN_MASK,
@@ -308,7 +308,7 @@ static GV_INLINE struct gv_arrival nic_take_arrival(struct gv_rc *rc)
 	return arrival;
 }
 
-static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_arrival *arrival)
+static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_rc_arrival *arrival)
 {
 	struct mlx5_link *link = mlx5_of(rc);
 	__be16 index = arrival->buffer;
@@ -346,7 +346,7 @@ static GV_COLD enum ibv_wc_status status_of(const struct mlx5_err_cqe *cqe)
 	}
 }
 
-static bool mlx5_reap(struct gv_rc *rc, struct gv_completion *completion)
+static bool mlx5_reap(struct gv_rc *rc, struct gv_rc_completion *completion)
 {
 	struct ring_cq *cq = &mlx5_of(rc)->sends;
 
@@ -356,7 +356,7 @@ static bool mlx5_reap(struct gv_rc *rc, struct gv_completion *completion)
 	struct mlx5_cqe64 *cqe = take_entry(cq);
 	struct gv_queue *queue = gv_queue_find(rc, be32toh(cqe->sop_drop_qpn) & QPN_MASK);
 
-	*completion = (struct gv_completion){ .queue = queue };
+	*completion = (struct gv_rc_completion){ .queue = queue };
 	if (gv_unlikely(mlx5dv_get_cqe_opcode(cqe) != MLX5_CQE_REQ))
 		completion->status = status_of((void *)cqe);
 	if (queue)

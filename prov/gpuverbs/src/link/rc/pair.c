@@ -86,11 +86,11 @@ int gv_pair_open(struct gv_broker *broker, enum gv_role role, struct gv_pair **o
 	return 0;
 }
 
-struct gv_offer gv_pair_offer(const struct gv_broker *broker, const struct gv_pair *pair)
+struct gv_rc_offer gv_pair_offer(const struct gv_broker *broker, const struct gv_pair *pair)
 {
 	const struct gv_rc *rc = rc_of(broker);
 
-	return (struct gv_offer){
+	return (struct gv_rc_offer){
 		.verdict = pair->up ? GV_SETTLED : GV_OFFERED,
 		.role = pair->role,
 		.window = rc->window,
@@ -106,7 +106,7 @@ struct gv_offer gv_pair_offer(const struct gv_broker *broker, const struct gv_pa
 	};
 }
 
-void gv_pair_agree(struct gv_pair *pair, const struct gv_offer *far)
+void gv_pair_agree(struct gv_pair *pair, const struct gv_rc_offer *far)
 {
 	pair->far_epoch = far->epoch;
 	pair->window = far->window;
@@ -122,7 +122,7 @@ int gv_pair_prime(struct gv_pair *pair)
 }
 
 int gv_pair_connect(const struct gv_broker *broker, struct gv_pair *pair,
-		    const struct gv_offer *far)
+		    const struct gv_rc_offer *far)
 {
 	int err = 0;
 
@@ -140,7 +140,7 @@ int gv_pair_connect(const struct gv_broker *broker, struct gv_pair *pair,
 
 static int loop_back(struct gv_broker *broker, struct gv_pair *pair)
 {
-	struct gv_offer own = gv_pair_offer(broker, pair);
+	struct gv_rc_offer own = gv_pair_offer(broker, pair);
 	int err = gv_pair_connect(broker, pair, &own);
 
 	if (!err)

@@ -32,14 +32,14 @@ struct gv_pair {
 
 /* These need the service lock. The QP starts in the reset state. */
 int gv_pair_open(struct gv_broker *broker, enum gv_role role, struct gv_pair **out);
-struct gv_offer gv_pair_offer(const struct gv_broker *broker, const struct gv_pair *pair);
-void gv_pair_agree(struct gv_pair *pair, const struct gv_offer *far);
+struct gv_rc_offer gv_pair_offer(const struct gv_broker *broker, const struct gv_pair *pair);
+void gv_pair_agree(struct gv_pair *pair, const struct gv_rc_offer *far);
 void gv_pair_close_qp(struct gv_broker *broker, struct gv_pair *pair);
 
 /* Gives a QP that has left the reset state its receives. Both return 0 or an errno. */
 int gv_pair_prime(struct gv_pair *pair);
 int gv_pair_connect(const struct gv_broker *broker, struct gv_pair *pair,
-		    const struct gv_offer *far);
+		    const struct gv_rc_offer *far);
 
 /* A QP connected to itself. Takes the service lock. */
 int gv_pair_open_loopback(struct gv_broker *broker, struct gv_pair **out);

@@ -37,7 +37,7 @@ static GV_COLD void take_mail(struct gv_rc *rc)
 static void end_loopback(struct gv_rc *rc)
 {
 	gv_queue_detach(&rc->loopback);
-	gv_transfer_abort(&rc->loopback, -EIO);
+	gv_rc_transfer_abort(&rc->loopback, -EIO);
 }
 
 static void serve(struct gv_queue *queue)
@@ -49,7 +49,7 @@ static void serve(struct gv_queue *queue)
 	} else if (queue->broken) {
 		end_loopback(queue->rc);
 	} else {
-		gv_transfer_serve(queue);
+		gv_rc_transfer_serve(queue);
 		gv_queue_ring(queue, 0);
 	}
 }

@@ -198,7 +198,7 @@ GV_COLD void gv_queue_break(struct gv_queue *queue, uint16_t end, enum ibv_wc_st
 	queue->broken = true;
 	gv_queue_shut(queue);
 	gv_queue_schedule(queue);
-	if (queue->conn && !gv_transfer_blame(queue, end, status))
+	if (queue->conn && !gv_rc_transfer_blame(queue, end, status))
 		gv_conn_fail_work(queue->conn, status);
 	else if (!queue->conn)
 		gv_warn("%s: a read that flushes GPU memory failed: %s", queue->rc->port->name,
@@ -213,7 +213,7 @@ GV_COLD void gv_queue_abandon(struct gv_queue *queue)
 
 void gv_queue_reap(struct gv_rc *rc, unsigned most)
 {
-	struct gv_completion completion;
+	struct gv_rc_completion completion;
 
 	while (most-- && rc->backend->reap(rc, &completion)) {
 		struct gv_queue *queue = completion.queue;
@@ -226,7 +226,7 @@ void gv_queue_reap(struct gv_rc *rc, unsigned most)
 		}
 		advance_tail(queue, completion.end);
 		gv_queue_schedule(queue);
-		gv_transfer_retire(queue, completion.end);
+		gv_rc_transfer_retire(queue, completion.end);
 	}
 }
 

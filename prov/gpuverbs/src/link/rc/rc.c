@@ -78,7 +78,7 @@ static void init(struct gv_rc *rc, const struct gv_backend *backend)
 		.kind = backend->kind,
 		.max_packet = rc->port->by_cm ? GV_PACKET_MIN : MAX_PACKET,
 	};
-	gv_pool_open(&rc->ops, sizeof(struct gv_op));
+	gv_pool_open(&rc->ops, sizeof(struct gv_rc_op));
 	gv_queue_init(&rc->loopback, rc, NULL);
 	rc->nobody.qpn = UINT32_MAX;
 	for (size_t i = 0; i < GV_RECENT_QUEUES; i++)

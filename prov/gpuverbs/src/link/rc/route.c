@@ -139,7 +139,7 @@ int gv_route_init_qp(const struct gv_route *route, struct ibv_qp *qp)
 }
 
 int gv_route_connect_qp(const struct gv_route *route, struct ibv_qp *qp, uint32_t psn,
-			const struct gv_offer *remote)
+			const struct gv_rc_offer *remote)
 {
 	struct ibv_qp_attr receiving = {
 		.qp_state = IBV_QPS_RTR,

@@ -35,4 +35,4 @@ struct ibv_ah_attr gv_route_path(const struct gv_route *route, const struct gv_n
 /* Both return 0 or an errno. The first lets a new QP take receives; the second starts it. */
 int gv_route_init_qp(const struct gv_route *route, struct ibv_qp *qp);
 int gv_route_connect_qp(const struct gv_route *route, struct ibv_qp *qp, uint32_t psn,
-			const struct gv_offer *remote);
+			const struct gv_rc_offer *remote);

@@ -12,7 +12,7 @@
 #include "link/rc/broker.h"
 #include "link/rc/buffers.h"
 
-enum gv_op_kind {
+enum gv_rc_op_kind {
 	GV_OP_COPY,   /* a write from `bytes` */
 	GV_OP_WRITE,  /* a write from registered memory */
 	GV_OP_READ,   /* a read into registered memory */
@@ -25,8 +25,8 @@ enum gv_op_kind {
 /* A batch is what one read can prove. Higher values tell the memory of GPUs apart. */
 enum { GV_NO_BATCH, GV_HOST_BATCH };
 
-struct gv_op {
-	STAILQ_ENTRY(gv_op) next;
+struct gv_rc_op {
+	STAILQ_ENTRY(gv_rc_op) next;
 	uint8_t kind;
 	uint16_t end; /* once posted */
 	uint32_t rkey;
@@ -39,7 +39,7 @@ struct gv_op {
 		struct {
 			char *addr;
 			struct gv_reg *reg;
-			struct gv_op *whole; /* what this is a chunk of, or NULL */
+			struct gv_rc_op *whole; /* what this is a chunk of, or NULL */
 			struct gv_rc_conn *conn;
 			bool checked;
 			uint16_t packets; /* GV_OP_FLUSH: those sent before it */
@@ -47,7 +47,7 @@ struct gv_op {
 	};
 };
 
-STAILQ_HEAD(gv_op_list, gv_op);
+STAILQ_HEAD(gv_rc_op_list, gv_rc_op);
 
 /*
  * The sending half of a QP. Positions count the back end's units, and wrap. Those from `tail` to
@@ -79,9 +79,9 @@ struct gv_queue {
 	struct gv_buffer_list buffers;
 	unsigned buffer_count;
 
-	struct gv_op_list waiting, posted;
-	struct gv_op_list unproven; /* executed writes of the current batch */
-	struct gv_op_list refused;  /* reported once the peer proves to be alive */
+	struct gv_rc_op_list waiting, posted;
+	struct gv_rc_op_list unproven; /* executed writes of the current batch */
+	struct gv_rc_op_list refused;  /* reported once the peer proves to be alive */
 	unsigned waiting_count;
 	size_t bulk; /* bytes in flight */
 	uint64_t batch;

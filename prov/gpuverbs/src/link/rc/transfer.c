@@ -13,18 +13,18 @@
 
 enum { MAX_WAITING = 256 };
 
-static struct gv_op *pop(struct gv_op_list *list)
+static struct gv_rc_op *pop(struct gv_rc_op_list *list)
 {
-	struct gv_op *op = STAILQ_FIRST(list);
+	struct gv_rc_op *op = STAILQ_FIRST(list);
 
 	if (op)
 		STAILQ_REMOVE_HEAD(list, next);
 	return op;
 }
 
-static struct gv_op *new_op(struct gv_rc *rc, enum gv_op_kind kind, struct gv_done *done)
+static struct gv_rc_op *new_op(struct gv_rc *rc, enum gv_rc_op_kind kind, struct gv_done *done)
 {
-	struct gv_op *op = gv_pool_get(&rc->ops);
+	struct gv_rc_op *op = gv_pool_get(&rc->ops);
 
 	if (!op)
 		return NULL;
@@ -39,12 +39,12 @@ static struct gv_op *new_op(struct gv_rc *rc, enum gv_op_kind kind, struct gv_do
 	return op;
 }
 
-static struct gv_op *whole_of(struct gv_op *op)
+static struct gv_rc_op *whole_of(struct gv_rc_op *op)
 {
 	return op->kind != GV_OP_COPY && op->whole ? op->whole : op;
 }
 
-static void finish(struct gv_rc *rc, struct gv_op *op, int err)
+static void finish(struct gv_rc *rc, struct gv_rc_op *op, int err)
 {
 	struct gv_done *done = op->done;
 
@@ -57,13 +57,13 @@ static void finish(struct gv_rc *rc, struct gv_op *op, int err)
 		done->fn(done, err);
 }
 
-static void finish_all(struct gv_rc *rc, struct gv_op_list *list, int err)
+static void finish_all(struct gv_rc *rc, struct gv_rc_op_list *list, int err)
 {
-	for (struct gv_op *op; (op = pop(list));)
+	for (struct gv_rc_op *op; (op = pop(list));)
 		finish(rc, op, err);
 }
 
-static bool is_bulk(const struct gv_op *op)
+static bool is_bulk(const struct gv_rc_op *op)
 {
 	return op->kind == GV_OP_READ || op->kind == GV_OP_WRITE;
 }
@@ -74,7 +74,7 @@ static bool is_single_file(const struct gv_queue *queue)
 	return queue->rc->port->by_cm && queue == &queue->conn->lane;
 }
 
-static struct gv_work work_for(const struct gv_queue *queue, const struct gv_op *op)
+static struct gv_work work_for(const struct gv_queue *queue, const struct gv_rc_op *op)
 {
 	const struct gv_rc *rc = queue->rc;
 	struct gv_work work = {
@@ -109,7 +109,7 @@ static struct gv_work work_for(const struct gv_queue *queue, const struct gv_op 
 }
 
 /* Posts an operation that one work request covers. The caller puts it on `posted`. */
-static bool post_op(struct gv_queue *queue, struct gv_op *op)
+static bool post_op(struct gv_queue *queue, struct gv_rc_op *op)
 {
 	struct gv_work work = work_for(queue, op);
 	bool is_write = op->kind == GV_OP_COPY || op->kind == GV_OP_WRITE;
@@ -128,7 +128,7 @@ static bool post_op(struct gv_queue *queue, struct gv_op *op)
 }
 
 /* Posts an operation that the link made for its own ends, or frees it. */
-static bool post_helper(struct gv_queue *queue, struct gv_op *op)
+static bool post_helper(struct gv_queue *queue, struct gv_rc_op *op)
 {
 	if (!post_op(queue, op)) {
 		gv_pool_put(&queue->rc->ops, op);
@@ -138,10 +138,10 @@ static bool post_helper(struct gv_queue *queue, struct gv_op *op)
 	return true;
 }
 
-static struct gv_op *new_helper(struct gv_queue *queue, enum gv_op_kind kind, struct gv_spot spot,
-				struct gv_op *whole)
+static struct gv_rc_op *new_helper(struct gv_queue *queue, enum gv_rc_op_kind kind,
+				   struct gv_spot spot, struct gv_rc_op *whole)
 {
-	struct gv_op *op = new_op(queue->rc, kind, NULL);
+	struct gv_rc_op *op = new_op(queue->rc, kind, NULL);
 
 	if (!op) {
 		gv_queue_schedule(queue);
@@ -163,7 +163,7 @@ static bool prove(struct gv_queue *queue)
 {
 	struct gv_spot spot =
 		queue->batch == GV_HOST_BATCH ? queue->pair->landing : queue->batch_spot;
-	struct gv_op *op = new_helper(queue, GV_OP_PROOF, spot, NULL);
+	struct gv_rc_op *op = new_helper(queue, GV_OP_PROOF, spot, NULL);
 
 	if (!op || !post_helper(queue, op))
 		return false;
@@ -173,20 +173,20 @@ static bool prove(struct gv_queue *queue)
 }
 
 /* A range that is refused at its far end must not be written at its near end. */
-static bool post_check(struct gv_queue *queue, struct gv_op *whole)
+static bool post_check(struct gv_queue *queue, struct gv_rc_op *whole)
 {
 	struct gv_spot last = { whole->remote + whole->len - 1, whole->rkey };
-	struct gv_op *op = new_helper(queue, GV_OP_CHECK, last, whole);
+	struct gv_rc_op *op = new_helper(queue, GV_OP_CHECK, last, whole);
 
 	whole->checked = op && post_helper(queue, op);
 	return whole->checked;
 }
 
 /* Splits a chunk off the front, so that the operation itself is its last chunk. */
-static bool post_chunk(struct gv_queue *queue, struct gv_op *whole)
+static bool post_chunk(struct gv_queue *queue, struct gv_rc_op *whole)
 {
 	struct gv_spot first = { whole->remote, whole->rkey };
-	struct gv_op *op = new_helper(queue, whole->kind, first, whole);
+	struct gv_rc_op *op = new_helper(queue, whole->kind, first, whole);
 
 	if (!op)
 		return false;
@@ -203,9 +203,9 @@ static bool post_chunk(struct gv_queue *queue, struct gv_op *whole)
 	return true;
 }
 
-static bool must_wait(struct gv_queue *queue, struct gv_op *op)
+static bool must_wait(struct gv_queue *queue, struct gv_rc_op *op)
 {
-	struct gv_op *ahead = STAILQ_FIRST(&queue->posted);
+	struct gv_rc_op *ahead = STAILQ_FIRST(&queue->posted);
 
 	/* On iWARP a write would also pass the read that checks it. */
 	if (is_single_file(queue) && (ahead ? whole_of(ahead) != op || ahead->kind == GV_OP_CHECK
@@ -219,29 +219,29 @@ static bool must_wait(struct gv_queue *queue, struct gv_op *op)
 	       !prove(queue);
 }
 
-static bool batch_is_full(const struct gv_queue *queue, const struct gv_op *last)
+static bool batch_is_full(const struct gv_queue *queue, const struct gv_rc_op *last)
 {
 	return queue->batch && (last->len >= LONG_WRITE || is_single_file(queue) ||
 				(uint16_t)(queue->head - queue->proved_at) >= queue->depth / 4);
 }
 
 /* Moves the first operation that waits. */
-static void advance(struct gv_queue *queue, struct gv_op_list *to)
+static void advance(struct gv_queue *queue, struct gv_rc_op_list *to)
 {
-	struct gv_op *op = pop(&queue->waiting);
+	struct gv_rc_op *op = pop(&queue->waiting);
 
 	queue->waiting_count--;
 	STAILQ_INSERT_TAIL(to, op, next);
 }
 
 /* iWARP checks a write segment by segment, where InfiniBand checks each chunk whole. */
-static bool needs_check(const struct gv_queue *queue, const struct gv_op *op)
+static bool needs_check(const struct gv_queue *queue, const struct gv_rc_op *op)
 {
 	return op->kind == GV_OP_WRITE && !op->checked &&
 	       (op->len > CHUNK || is_single_file(queue));
 }
 
-static bool post_next_part(struct gv_queue *queue, struct gv_op *op)
+static bool post_next_part(struct gv_queue *queue, struct gv_rc_op *op)
 {
 	if (needs_check(queue, op))
 		return post_check(queue, op);
@@ -257,7 +257,7 @@ static bool post_next_part(struct gv_queue *queue, struct gv_op *op)
 
 static void pump(struct gv_queue *queue)
 {
-	for (struct gv_op *op; queue->open && (op = STAILQ_FIRST(&queue->waiting));) {
+	for (struct gv_rc_op *op; queue->open && (op = STAILQ_FIRST(&queue->waiting));) {
 		if (gv_unlikely(queue->rc->closing) && is_bulk(op))
 			advance(queue, &queue->refused); /* only what was copied is owed */
 		else if (must_wait(queue, op) || !post_next_part(queue, op))
@@ -265,7 +265,7 @@ static void pump(struct gv_queue *queue)
 	}
 }
 
-void gv_transfer_serve(struct gv_queue *queue)
+void gv_rc_transfer_serve(struct gv_queue *queue)
 {
 	pump(queue);
 	if (!queue->batch || !queue->open)
@@ -280,9 +280,9 @@ void gv_transfer_serve(struct gv_queue *queue)
 }
 
 /* siw overlooks what arrives while it is still accepting a connection, until more comes. */
-void gv_transfer_nudge(struct gv_queue *queue)
+void gv_rc_transfer_nudge(struct gv_queue *queue)
 {
-	const struct gv_op probe = { .kind = GV_OP_FLUSH };
+	const struct gv_rc_op probe = { .kind = GV_OP_FLUSH };
 
 	if (!queue->nudges || !queue->open || !queue->pair->landing.addr)
 		return;
@@ -293,7 +293,7 @@ void gv_transfer_nudge(struct gv_queue *queue)
 	gv_queue_ring(queue, 0);
 }
 
-static void enqueue(struct gv_queue *queue, struct gv_op *op)
+static void enqueue(struct gv_queue *queue, struct gv_rc_op *op)
 {
 	STAILQ_INSERT_TAIL(&queue->waiting, op, next);
 	queue->waiting_count++;
@@ -321,7 +321,7 @@ static int open_loopback(struct gv_rc *rc)
 
 /* The completion of a read can overtake its bytes on their way to a GPU. Reading them
  * cannot. */
-static void settle(struct gv_rc *rc, struct gv_op *op)
+static void settle(struct gv_rc *rc, struct gv_rc_op *op)
 {
 	if (rc->closing || open_loopback(rc)) {
 		finish(rc, op, -EIO);
@@ -336,11 +336,12 @@ static void settle(struct gv_rc *rc, struct gv_op *op)
 	gv_queue_schedule(&rc->loopback);
 }
 
-void gv_transfer_retire(struct gv_queue *queue, uint16_t end)
+void gv_rc_transfer_retire(struct gv_queue *queue, uint16_t end)
 {
 	struct gv_rc *rc = queue->rc;
 
-	for (struct gv_op *op; (op = STAILQ_FIRST(&queue->posted)) && gv_reached(op->end, end);) {
+	for (struct gv_rc_op *op;
+	     (op = STAILQ_FIRST(&queue->posted)) && gv_reached(op->end, end);) {
 		STAILQ_REMOVE_HEAD(&queue->posted, next);
 		if (is_bulk(op))
 			queue->bulk -= op->len;
@@ -356,11 +357,11 @@ void gv_transfer_retire(struct gv_queue *queue, uint16_t end)
 }
 
 /* Moves `whole` from a list to those refused, and frees its chunks and every proof. */
-static void extract(struct gv_queue *queue, struct gv_op_list *list, struct gv_op *whole)
+static void extract(struct gv_queue *queue, struct gv_rc_op_list *list, struct gv_rc_op *whole)
 {
-	struct gv_op_list kept = STAILQ_HEAD_INITIALIZER(kept);
+	struct gv_rc_op_list kept = STAILQ_HEAD_INITIALIZER(kept);
 
-	for (struct gv_op *op; (op = pop(list));) {
+	for (struct gv_rc_op *op; (op = pop(list));) {
 		if (op == whole && op->kind != GV_OP_PROOF)
 			STAILQ_INSERT_TAIL(&queue->refused, op, next);
 		else if (whole_of(op) == whole || op->kind == GV_OP_PROOF)
@@ -374,14 +375,14 @@ static void extract(struct gv_queue *queue, struct gv_op_list *list, struct gv_o
 /* Gives each injected write that has none an operation, in its place among those posted. */
 static bool recall_injected(struct gv_queue *queue)
 {
-	struct gv_op_list all = STAILQ_HEAD_INITIALIZER(all);
+	struct gv_rc_op_list all = STAILQ_HEAD_INITIALIZER(all);
 	uint16_t position = queue->tail;
 	struct gv_rc *rc = queue->rc;
 
 	if (!rc->backend->recall)
 		return true;
 	while (position != queue->head) {
-		struct gv_op *op = new_op(rc, GV_OP_COPY, &queue->conn->injected);
+		struct gv_rc_op *op = new_op(rc, GV_OP_COPY, &queue->conn->injected);
 
 		if (!op)
 			break;
@@ -399,7 +400,7 @@ static bool recall_injected(struct gv_queue *queue)
 	return position == queue->head;
 }
 
-bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status status)
+bool gv_rc_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status status)
 {
 	bool refusal = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR;
 
@@ -408,11 +409,12 @@ bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status 
 	if (is_single_file(queue) && status != IBV_WC_RETRY_EXC_ERR)
 		STAILQ_CONCAT(&queue->refused, &queue->unproven);
 	else if (refusal && recall_injected(queue))
-		gv_transfer_retire(queue, end - 1); /* a NIC executes in order, and stops there */
+		gv_rc_transfer_retire(queue,
+				      end - 1); /* a NIC executes in order, and stops there */
 	else
 		return false;
 
-	struct gv_op *op = STAILQ_FIRST(&queue->posted);
+	struct gv_rc_op *op = STAILQ_FIRST(&queue->posted);
 
 	if (op) {
 		/* The GPU region that a proof read has been closed, which waited for its
@@ -426,9 +428,9 @@ bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status 
 	return true;
 }
 
-void gv_transfer_rewind(struct gv_queue *queue)
+void gv_rc_transfer_rewind(struct gv_queue *queue)
 {
-	struct gv_op *op = STAILQ_FIRST(&queue->unproven);
+	struct gv_rc_op *op = STAILQ_FIRST(&queue->unproven);
 
 	queue->bulk = 0;
 	queue->batch = op ? op->batch : GV_NO_BATCH;
@@ -439,21 +441,21 @@ void gv_transfer_rewind(struct gv_queue *queue)
 		enqueue(queue, op);
 }
 
-void gv_transfer_report_refused(struct gv_queue *queue)
+void gv_rc_transfer_report_refused(struct gv_queue *queue)
 {
 	finish_all(queue->rc, &queue->refused, -EACCES);
 }
 
 /* A goodbye counts the packets that its sender took, which answers a flush that it cut
  * short. */
-static bool was_answered(const struct gv_queue *queue, const struct gv_op *op)
+static bool was_answered(const struct gv_queue *queue, const struct gv_rc_op *op)
 {
 	return op->kind == GV_OP_FLUSH && gv_reached(op->packets, (uint16_t)queue->conn->heard);
 }
 
-void gv_transfer_abort(struct gv_queue *queue, int err)
+void gv_rc_transfer_abort(struct gv_queue *queue, int err)
 {
-	struct gv_op_list all = STAILQ_HEAD_INITIALIZER(all);
+	struct gv_rc_op_list all = STAILQ_HEAD_INITIALIZER(all);
 
 	STAILQ_CONCAT(&all, &queue->refused);
 	STAILQ_CONCAT(&all, &queue->unproven);
@@ -462,11 +464,11 @@ void gv_transfer_abort(struct gv_queue *queue, int err)
 	queue->waiting_count = 0;
 	queue->bulk = 0;
 	queue->batch = GV_NO_BATCH;
-	for (struct gv_op *op; (op = pop(&all));)
+	for (struct gv_rc_op *op; (op = pop(&all));)
 		finish(queue->rc, op, was_answered(queue, op) ? 0 : err);
 }
 
-bool gv_transfer_idle(const struct gv_queue *queue)
+bool gv_rc_transfer_idle(const struct gv_queue *queue)
 {
 	return STAILQ_EMPTY(&queue->waiting) && STAILQ_EMPTY(&queue->posted) &&
 	       queue->head == queue->tail;
@@ -480,7 +482,7 @@ static bool admits(struct gv_rc_conn *conn, const struct gv_queue *queue)
 	return false;
 }
 
-int gv_transfer_flush(struct gv_conn *base, struct gv_done *done)
+int gv_rc_transfer_flush(struct gv_conn *base, struct gv_done *done)
 {
 	struct gv_rc_conn *conn = gv_rc_conn_of(base);
 	struct gv_queue *queue = &conn->packets;
@@ -488,7 +490,7 @@ int gv_transfer_flush(struct gv_conn *base, struct gv_done *done)
 	if (!admits(conn, queue))
 		return -EAGAIN;
 
-	struct gv_op *op = new_op(queue->rc, GV_OP_FLUSH, done);
+	struct gv_rc_op *op = new_op(queue->rc, GV_OP_FLUSH, done);
 
 	if (!op)
 		return -ENOMEM;
@@ -499,8 +501,8 @@ int gv_transfer_flush(struct gv_conn *base, struct gv_done *done)
 	return 0;
 }
 
-int gv_transfer_expose(struct gv_conn *base, const struct gv_span *span, void *key, size_t *key_len,
-		       void **exposure)
+int gv_rc_transfer_expose(struct gv_conn *base, const struct gv_span *span, void *key,
+			  size_t *key_len, void **exposure)
 {
 	struct gv_reg *reg;
 
@@ -512,18 +514,18 @@ int gv_transfer_expose(struct gv_conn *base, const struct gv_span *span, void *k
 	return 0;
 }
 
-void gv_transfer_conceal(struct gv_link *link, void *exposure)
+void gv_rc_transfer_conceal(struct gv_link *link, void *exposure)
 {
 	gv_reg_put(exposure);
 }
 
 /* Makes the operation, with its local memory registered for `access` unless that is copied.
  */
-static int prepare(struct gv_queue *queue, enum gv_op_kind kind, const struct gv_span *local,
-		   unsigned access, const struct gv_remote *far, struct gv_op **out)
+static int prepare(struct gv_queue *queue, enum gv_rc_op_kind kind, const struct gv_span *local,
+		   unsigned access, const struct gv_remote *far, struct gv_rc_op **out)
 {
 	struct gv_rc *rc = queue->rc;
-	struct gv_op *op;
+	struct gv_rc_op *op;
 
 	if (far->key_len != sizeof(op->rkey) || far->addr + local->len < far->addr)
 		return -EACCES;
@@ -550,7 +552,8 @@ static int prepare(struct gv_queue *queue, enum gv_op_kind kind, const struct gv
 	return 0;
 }
 
-static void submit(struct gv_queue *queue, struct gv_op *op, unsigned flags, struct gv_done *done)
+static void submit(struct gv_queue *queue, struct gv_rc_op *op, unsigned flags,
+		   struct gv_done *done)
 {
 	op->done = done;
 	enqueue(queue, op);
@@ -560,7 +563,7 @@ static void submit(struct gv_queue *queue, struct gv_op *op, unsigned flags, str
 }
 
 /* Its caller may not poll again, so a copied write is either posted now or not accepted. */
-static int submit_copy(struct gv_queue *lane, struct gv_op *op, unsigned flags,
+static int submit_copy(struct gv_queue *lane, struct gv_rc_op *op, unsigned flags,
 		       struct gv_done *done)
 {
 	if (STAILQ_EMPTY(&lane->waiting)) {
@@ -574,14 +577,14 @@ static int submit_copy(struct gv_queue *lane, struct gv_op *op, unsigned flags,
 	return -EAGAIN;
 }
 
-int gv_transfer_read(struct gv_conn *base, const struct gv_span *to, const struct gv_remote *from,
-		     unsigned flags, struct gv_done *done)
+int gv_rc_transfer_read(struct gv_conn *base, const struct gv_span *to,
+			const struct gv_remote *from, unsigned flags, struct gv_done *done)
 {
 	struct gv_rc_conn *conn = gv_rc_conn_of(base);
 	struct gv_queue *queue = flags & GV_EXPOSED ? &conn->packets : &conn->lane;
 	bool settles = to->gpu && gv_gpu_needs_flush(to->gpu);
 	unsigned access = GV_LOCAL_WRITE;
-	struct gv_op *op;
+	struct gv_rc_op *op;
 
 	if (queue->rc->port->by_cm)
 		access |= GV_REMOTE_WRITE; /* iWARP answers a read as if by a write */
@@ -600,11 +603,11 @@ int gv_transfer_read(struct gv_conn *base, const struct gv_span *to, const struc
 	return 0;
 }
 
-int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const struct gv_remote *to,
-		      unsigned flags, struct gv_done *done)
+int gv_rc_transfer_write(struct gv_conn *base, const struct gv_span *from,
+			 const struct gv_remote *to, unsigned flags, struct gv_done *done)
 {
 	struct gv_queue *queue = &gv_rc_conn_of(base)->lane;
-	struct gv_op *op;
+	struct gv_rc_op *op;
 	int ret = prepare(queue, flags & GV_COPY ? GV_OP_COPY : GV_OP_WRITE, from, 0, to, &op);
 
 	if (ret)
@@ -617,13 +620,13 @@ int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const st
 	return 0;
 }
 
-int gv_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
-		       uint32_t rkey)
+int gv_rc_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+			  uint32_t rkey)
 {
 	struct gv_rc_conn *conn = gv_rc_conn_of(base);
 	const struct gv_span from = { .addr = (char *)bytes, .len = len };
 	const struct gv_remote to = { addr, &rkey, sizeof(rkey) };
-	struct gv_op *op;
+	struct gv_rc_op *op;
 	int ret = prepare(&conn->lane, GV_OP_COPY, &from, 0, &to, &op);
 
 	if (ret)
@@ -634,7 +637,7 @@ int gv_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint
 }
 
 /* An empty write, whose proof covers all before it. */
-int gv_transfer_prove(struct gv_conn *base, struct gv_done *done)
+int gv_rc_transfer_prove(struct gv_conn *base, struct gv_done *done)
 {
 	struct gv_queue *lane = &gv_rc_conn_of(base)->lane;
 
@@ -643,7 +646,7 @@ int gv_transfer_prove(struct gv_conn *base, struct gv_done *done)
 		return -EAGAIN;
 	}
 
-	struct gv_op *op = new_op(lane->rc, GV_OP_COPY, done);
+	struct gv_rc_op *op = new_op(lane->rc, GV_OP_COPY, done);
 
 	if (!op)
 		return -ENOMEM;

@@ -4,36 +4,36 @@
 #include "link/rc/state.h"
 
 /* As in gv_link_ops. */
-int gv_transfer_flush(struct gv_conn *base, struct gv_done *done);
-int gv_transfer_expose(struct gv_conn *base, const struct gv_span *span, void *key, size_t *key_len,
-		       void **exposure);
-void gv_transfer_conceal(struct gv_link *link, void *exposure);
-int gv_transfer_read(struct gv_conn *base, const struct gv_span *to, const struct gv_remote *from,
-		     unsigned flags, struct gv_done *done);
-int gv_transfer_write(struct gv_conn *base, const struct gv_span *from, const struct gv_remote *to,
-		      unsigned flags, struct gv_done *done);
-int gv_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
-		       uint32_t rkey);
-int gv_transfer_prove(struct gv_conn *base, struct gv_done *done);
+int gv_rc_transfer_flush(struct gv_conn *base, struct gv_done *done);
+int gv_rc_transfer_expose(struct gv_conn *base, const struct gv_span *span, void *key,
+			  size_t *key_len, void **exposure);
+void gv_rc_transfer_conceal(struct gv_link *link, void *exposure);
+int gv_rc_transfer_read(struct gv_conn *base, const struct gv_span *to,
+			const struct gv_remote *from, unsigned flags, struct gv_done *done);
+int gv_rc_transfer_write(struct gv_conn *base, const struct gv_span *from,
+			 const struct gv_remote *to, unsigned flags, struct gv_done *done);
+int gv_rc_transfer_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
+			  uint32_t rkey);
+int gv_rc_transfer_prove(struct gv_conn *base, struct gv_done *done);
 
 /* Posts what waits, and proves a batch that has stopped growing. Does not ring. */
-void gv_transfer_serve(struct gv_queue *queue);
+void gv_rc_transfer_serve(struct gv_queue *queue);
 
 /* At each tick: gives a young iWARP connection something to receive. */
-void gv_transfer_nudge(struct gv_queue *queue);
+void gv_rc_transfer_nudge(struct gv_queue *queue);
 
 /* Everything posted up to `end` has been executed. */
-void gv_transfer_retire(struct gv_queue *queue, uint16_t end);
+void gv_rc_transfer_retire(struct gv_queue *queue, uint16_t end);
 
 /* Whether a failure is a refusal of one operation, which a new lane will put right. */
-bool gv_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status status);
+bool gv_rc_transfer_blame(struct gv_queue *queue, uint16_t end, enum ibv_wc_status status);
 
 /* For a detached lane: queues again what was not executed. */
-void gv_transfer_rewind(struct gv_queue *queue);
+void gv_rc_transfer_rewind(struct gv_queue *queue);
 
-void gv_transfer_report_refused(struct gv_queue *queue);
+void gv_rc_transfer_report_refused(struct gv_queue *queue);
 
 /* For a detached queue: ends every operation. */
-void gv_transfer_abort(struct gv_queue *queue, int err);
+void gv_rc_transfer_abort(struct gv_queue *queue, int err);
 
-bool gv_transfer_idle(const struct gv_queue *queue);
+bool gv_rc_transfer_idle(const struct gv_queue *queue);

@@ -11,7 +11,7 @@ enum { RECEIVES = 255, SENDS = 64, QPN_MAX = 0xffffff };
 
 struct datagram {
 	struct ibv_grh grh;
-	struct gv_offer offer;
+	struct gv_rc_offer offer;
 	char room[128]; /* for a longer offer of another version, which would break the QP */
 };
 
@@ -37,9 +37,9 @@ static void reap_sends(struct line *line)
 
 /* Takes `path`. A datagram that finds no room is lost, as any may be. */
 static void send_datagram(struct line *line, struct ibv_ah *path, uint32_t qpn,
-			  const struct gv_offer *offer)
+			  const struct gv_rc_offer *offer)
 {
-	struct gv_offer *copy = (struct gv_offer *)line->outbox.bytes + line->posted % SENDS;
+	struct gv_rc_offer *copy = (struct gv_rc_offer *)line->outbox.bytes + line->posted % SENDS;
 	struct ibv_sge sge = { (uintptr_t)copy, sizeof(*copy), line->outbox.mr->lkey };
 	struct ibv_send_wr *bad, wr = {
 		.sg_list = &sge,
@@ -69,7 +69,8 @@ static int unless_transient(const struct gv_broker *broker, const char *what, in
 	return err == ENOMEM ? -ENOMEM : -EHOSTUNREACH;
 }
 
-static int send_to(struct gv_broker *broker, const struct gv_name *to, const struct gv_offer *offer)
+static int send_to(struct gv_broker *broker, const struct gv_name *to,
+		   const struct gv_rc_offer *offer)
 {
 	struct ibv_ah_attr attr = gv_route_path(&broker->route, to);
 	struct ibv_ah *path = ibv_create_ah(broker->route.port->pd, &attr);
@@ -82,7 +83,7 @@ static int send_to(struct gv_broker *broker, const struct gv_name *to, const str
 
 static int ud_call(struct gv_broker *broker, struct gv_pair *pair)
 {
-	struct gv_offer offer = gv_pair_offer(broker, pair);
+	struct gv_rc_offer offer = gv_pair_offer(broker, pair);
 
 	return send_to(broker, &pair->party->name, &offer);
 }
@@ -93,12 +94,12 @@ static void ud_hang_up(struct gv_pair *pair)
 
 static void ud_dismiss(struct gv_broker *broker, const struct gv_party *party, enum gv_verdict why)
 {
-	struct gv_offer theirs = {
+	struct gv_rc_offer theirs = {
 		.epoch = party->far_epoch,
 		.to = broker->name->id,
 		.from.id = party->name.id,
 	};
-	struct gv_offer refusal = gv_refusal_of(&theirs, why);
+	struct gv_rc_offer refusal = gv_refusal_of(&theirs, why);
 
 	if (party->far_epoch)
 		send_to(broker, &party->name, &refusal);
@@ -109,14 +110,14 @@ static void refuse(struct line *line, struct ibv_wc *wc, struct datagram *datagr
 		   enum gv_verdict why)
 {
 	const struct gv_port *port = line->broker->route.port;
-	struct gv_offer refusal = gv_refusal_of(&datagram->offer, why);
+	struct gv_rc_offer refusal = gv_refusal_of(&datagram->offer, why);
 	struct ibv_ah *path = ibv_create_ah_from_wc(port->pd, wc, &datagram->grh, port->number);
 
 	if (path)
 		send_datagram(line, path, wc->src_qp, &refusal);
 }
 
-static void take_refusal(struct gv_broker *broker, const struct gv_offer *refusal)
+static void take_refusal(struct gv_broker *broker, const struct gv_rc_offer *refusal)
 {
 	struct gv_party *party = gv_broker_find(broker, refusal->from.id);
 
@@ -129,7 +130,7 @@ static void take_refusal(struct gv_broker *broker, const struct gv_offer *refusa
 		gv_broker_refused(broker, party, refusal->verdict);
 }
 
-static void answer(struct gv_broker *broker, struct gv_pair *pair, const struct gv_offer *offer)
+static void answer(struct gv_broker *broker, struct gv_pair *pair, const struct gv_rc_offer *offer)
 {
 	int ret = 0;
 
@@ -148,7 +149,7 @@ static void answer(struct gv_broker *broker, struct gv_pair *pair, const struct 
  * Each end connects its QP to the first offer that it sees, and is up once its own is echoed. It
  * makes no difference who called, so two calls that cross make one connection.
  */
-static enum gv_verdict take_offer(struct gv_broker *broker, const struct gv_offer *offer)
+static enum gv_verdict take_offer(struct gv_broker *broker, const struct gv_rc_offer *offer)
 {
 	enum gv_role role = gv_role_facing(offer->role);
 	struct gv_party *party = gv_broker_find(broker, offer->from.id);
@@ -177,7 +178,7 @@ static enum gv_verdict take_offer(struct gv_broker *broker, const struct gv_offe
 	return GV_OFFERED;
 }
 
-static bool is_whole(const struct gv_offer *offer, size_t len)
+static bool is_whole(const struct gv_rc_offer *offer, size_t len)
 {
 	return len == sizeof(*offer) && gv_offer_is_sound(offer) && offer->qpn <= QPN_MAX &&
 	       offer->mtu >= IBV_MTU_256 && offer->mtu <= IBV_MTU_4096 && offer->reads;
@@ -185,7 +186,7 @@ static bool is_whole(const struct gv_offer *offer, size_t len)
 
 static void take_datagram(struct line *line, struct ibv_wc *wc, struct datagram *datagram)
 {
-	const struct gv_offer *offer = &datagram->offer;
+	const struct gv_rc_offer *offer = &datagram->offer;
 
 	if (wc->byte_len < sizeof(datagram->grh) + GV_REFUSAL_SIZE)
 		return;
@@ -282,7 +283,7 @@ static int ud_open(struct gv_broker *broker, struct gv_name *name)
 	int ret = gv_inbox_open(&line->inbox, port, sizeof(struct datagram), RECEIVES);
 
 	if (!ret)
-		ret = gv_block_open(&line->outbox, port, SENDS * sizeof(struct gv_offer), 0);
+		ret = gv_block_open(&line->outbox, port, SENDS * sizeof(struct gv_rc_offer), 0);
 	if (!ret)
 		ret = create_qp(line, port);
 	if (ret)

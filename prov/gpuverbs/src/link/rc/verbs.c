@@ -102,7 +102,7 @@ static GV_INLINE void nic_send_short(struct gv_rc_conn *conn, const struct gv_he
 		post_chain(verbs_of(conn->packets.rc));
 }
 
-static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op *op, bool ring)
+static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_rc_op *op, bool ring)
 {
 	struct request *request = add_request(queue, IBV_WR_RDMA_WRITE, IBV_SEND_INLINE, op->len);
 
@@ -116,7 +116,7 @@ static GV_INLINE void nic_write_short(struct gv_queue *queue, const struct gv_op
 static int nic_inject(struct gv_conn *base, const void *bytes, size_t len, uint64_t addr,
 		      uint32_t rkey)
 {
-	return gv_transfer_inject(base, bytes, len, addr, rkey);
+	return gv_rc_transfer_inject(base, bytes, len, addr, rkey);
 }
 
 static GV_INLINE bool has_entry(struct polled *polled, struct ibv_cq *cq)
@@ -144,25 +144,25 @@ static GV_INLINE bool nic_has_arrival(struct gv_rc *rc)
 	return has_entry(&verbs_of(rc)->receives, rc->recv_cq);
 }
 
-static GV_INLINE struct gv_arrival nic_take_arrival(struct gv_rc *rc)
+static GV_INLINE struct gv_rc_arrival nic_take_arrival(struct gv_rc *rc)
 {
 	struct polled *polled = &verbs_of(rc)->receives;
 	const struct ibv_wc *wc = &polled->entries[polled->next++];
 	const struct gv_inbox_slot *slot = (const struct gv_inbox_slot *)wc->wr_id;
 	bool received = wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV;
 
-	return (struct gv_arrival){ slot->bytes, received ? wc->byte_len : 0, wc->qp_num,
-				    wc->wr_id };
+	return (struct gv_rc_arrival){ slot->bytes, received ? wc->byte_len : 0, wc->qp_num,
+				       wc->wr_id };
 }
 
 /* A QP's own queue would flush a failed receive again. */
-static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_arrival *arrival)
+static GV_INLINE void nic_repost(struct gv_rc *rc, const struct gv_rc_arrival *arrival)
 {
 	if (gv_likely(arrival->len) || rc->inbox.srq)
 		gv_inbox_post((struct gv_inbox_slot *)arrival->buffer);
 }
 
-static bool verbs_reap(struct gv_rc *rc, struct gv_completion *completion)
+static bool verbs_reap(struct gv_rc *rc, struct gv_rc_completion *completion)
 {
 	struct polled *polled = &verbs_of(rc)->sends;
 
@@ -172,7 +172,7 @@ static bool verbs_reap(struct gv_rc *rc, struct gv_completion *completion)
 	const struct ibv_wc *wc = &polled->entries[polled->next++];
 
 	*completion =
-		(struct gv_completion){ gv_queue_find(rc, wc->qp_num), wc->wr_id, wc->status };
+		(struct gv_rc_completion){ gv_queue_find(rc, wc->qp_num), wc->wr_id, wc->status };
 	return true;
 }
 

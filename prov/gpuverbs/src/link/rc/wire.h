@@ -49,7 +49,7 @@ struct gv_greeting {
 };
 
 /* A handshake's only message. Every wire version keeps the fields up to `from.id` in place. */
-struct gv_offer {
+struct gv_rc_offer {
 	uint8_t verdict;
 	uint8_t role;	 /* the sender's */
 	uint16_t window; /* packets that the sender will hold */
@@ -65,17 +65,17 @@ struct gv_offer {
 	uint32_t padding;
 };
 
-#define GV_REFUSAL_SIZE offsetof(struct gv_offer, from.gid)
-#define GV_REQUEST_SIZE offsetof(struct gv_offer, echo)
+#define GV_REFUSAL_SIZE offsetof(struct gv_rc_offer, from.gid)
+#define GV_REQUEST_SIZE offsetof(struct gv_rc_offer, echo)
 
-_Static_assert(sizeof(struct gv_frame) == 24 && sizeof(struct gv_offer) == 88 &&
+_Static_assert(sizeof(struct gv_frame) == 24 && sizeof(struct gv_rc_offer) == 88 &&
 		       GV_REQUEST_SIZE == 56,
 	       "the wire format has changed");
 
 /* A refusal quotes the role, epoch and ids of the offer that it refuses. */
-static inline struct gv_offer gv_refusal_of(const struct gv_offer *offer, enum gv_verdict why)
+static inline struct gv_rc_offer gv_refusal_of(const struct gv_rc_offer *offer, enum gv_verdict why)
 {
-	return (struct gv_offer){
+	return (struct gv_rc_offer){
 		.verdict = why,
 		.role = offer->role,
 		.epoch = offer->epoch,
