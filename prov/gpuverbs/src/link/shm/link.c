@@ -70,6 +70,8 @@ static int join(struct shm_link *link)
 
 	if (!ret && (ret = gv_shm_listen(link)))
 		leave(link);
+	if (!ret)
+		link->owner.name->routes |= GV_BY_SHM; /* which the service thread reads */
 	gv_service_unlock();
 	return ret;
 }
@@ -98,7 +100,6 @@ int gv_shm_open(const struct gv_link_owner *owner, struct gv_link **out)
 	}
 	/* Under Yama, this lets the user's other processes use cross-memory attach on us. */
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
-	owner->name->routes |= GV_BY_SHM;
 	*out = &link->base;
 	return 0;
 }
