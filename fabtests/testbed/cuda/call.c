@@ -15,6 +15,7 @@
 extern struct call __start_driver_calls[], __stop_driver_calls[];
 
 _Thread_local bool acting_as_nic;
+static _Thread_local long calls_of_thread;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static enum { FRESH, READY, FORKED } state;
 
@@ -67,6 +68,7 @@ CUresult call_enter(struct call *call, enum needs needs)
 		CUresult failure = injected_failure(call);
 
 		call->count++;
+		calls_of_thread++;
 		if (failure)
 			return failure;
 	}
@@ -78,6 +80,11 @@ CUresult call_enter(struct call *call, enum needs needs)
 void call_leave(const CUresult *unused)
 {
 	pthread_mutex_unlock(&lock);
+}
+
+long gv_cuda_calls_of_thread(void)
+{
+	return calls_of_thread;
 }
 
 long gv_cuda_calls(const char *name)

@@ -19,8 +19,9 @@ struct gv_ep {
 	/* Enabled, able to receive, with no lock and no GPUs: calls may take short cuts. */
 	bool is_simple;
 	bool directs_receives;
-	uint64_t tx_flags, rx_flags;	   /* for calls that take none */
-	uint64_t tx_given, rx_given;	   /* added to those of any call that can complete */
+	bool finds_gpus;	     /* asks the driver about a buffer that has no descriptor */
+	uint64_t tx_flags, rx_flags; /* for calls that take none */
+	uint64_t tx_given, rx_given; /* added to those of any call that can complete */
 	uint64_t tx_op_flags, rx_op_flags; /* as the application set them */
 	struct gv_endpoint *endpoint;
 	LIST_ENTRY(gv_ep) next;
@@ -31,6 +32,7 @@ struct gv_endpoint {
 	struct gv_ep main;
 	LIST_HEAD(, gv_ep) handles;
 	bool is_enabled, is_closed;
+	bool forbids_cuda;
 	struct gv_av *av;
 	struct gv_cq *tx_cq, *rx_cq;
 	bool tx_is_selective, rx_is_selective;

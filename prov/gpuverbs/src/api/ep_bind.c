@@ -195,6 +195,7 @@ void gv_endpoint_refresh(struct gv_endpoint *endpoint)
 		ep->rx_given = endpoint->rx_is_selective ? 0 : FI_COMPLETION;
 		ep->tx_flags = (ep->tx_op_flags & GV_TX_FLAGS) | ep->tx_given;
 		ep->rx_flags = (ep->rx_op_flags & GV_RX_FLAGS) | ep->rx_given;
+		ep->finds_gpus = ep->domain->has_gpus && !endpoint->forbids_cuda;
 		ep->is_simple = endpoint->is_enabled && endpoint->rx_cq && !ep->domain->locks &&
 				!ep->domain->has_gpus;
 	}

@@ -45,7 +45,7 @@ static size_t size_of_option(int level, int name)
 static void read_option(const struct gv_endpoint *endpoint, int name, void *value)
 {
 	if (name == GV_OPT_CUDA_API_PERMITTED)
-		*(bool *)value = true;
+		*(bool *)value = !endpoint->forbids_cuda;
 	else if (name == GV_OPT_SHARED_MEMORY_PERMITTED)
 		*(bool *)value = endpoint->engine.local;
 	else if (name == FI_OPT_MIN_MULTI_RECV)
@@ -87,18 +87,29 @@ static int forbid_shared_memory(struct gv_endpoint *endpoint)
 	return 0;
 }
 
-/* Where there are no GPUs, no call is made anyway. */
-static int forbid_cuda(const struct gv_domain *domain)
+/* GPU memory then moves by the NIC alone, even within the node. */
+static int forbid_cuda(struct gv_endpoint *endpoint)
 {
-	if (domain->has_gpus)
-		gv_info("CUDA calls cannot be forbidden: short messages reach a GPU through them");
-	return domain->has_gpus ? -FI_EOPNOTSUPP : 0;
+	const struct gv_domain *domain = endpoint->main.domain;
+	int ret = 0;
+
+	if (domain->has_gpus && !endpoint->forbids_cuda) {
+		if (endpoint->is_enabled)
+			return -FI_EOPBADSTATE;
+		ret = domain->port ? gv_port_open_shuttle(domain->port) : -FI_EOPNOTSUPP;
+		if (ret == -FI_EOPNOTSUPP)
+			gv_info("CUDA calls cannot be forbidden where no NIC reaches GPU memory");
+		if (!ret)
+			ret = forbid_shared_memory(endpoint);
+	}
+	endpoint->forbids_cuda = !ret;
+	return ret;
 }
 
 static int write_option(struct gv_endpoint *endpoint, int name, const void *value)
 {
 	if (name == GV_OPT_CUDA_API_PERMITTED)
-		return *(const bool *)value ? 0 : forbid_cuda(endpoint->main.domain);
+		return *(const bool *)value ? 0 : forbid_cuda(endpoint);
 	if (name == GV_OPT_SHARED_MEMORY_PERMITTED)
 		return *(const bool *)value ? 0 : forbid_shared_memory(endpoint);
 

@@ -12,7 +12,7 @@ static bool sent_at_once(struct gv_ep *ep, struct gv_pieces pieces, fi_addr_t ad
 	size_t len = pieces.iov->iov_len;
 
 	return len <= GV_INJECT_MAX && (buf || !len) &&
-	       !gv_span_of(ep->domain, buf, len, pieces.desc ? *pieces.desc : NULL).gpu &&
+	       !gv_span_of(ep, buf, len, pieces.desc ? *pieces.desc : NULL).gpu &&
 	       gv_send_now(ep->engine, addr, head, buf, len, context, flags);
 }
 

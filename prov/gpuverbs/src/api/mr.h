@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/domain.h"
+#include "api/ep.h"
 
 /* Its descriptor is its own address. */
 struct gv_mr {
@@ -16,8 +16,8 @@ extern struct fi_ops_mr gv_mr_ops;
  * What memory this is. Callers pass the descriptors of other buffers, so one counts only if it
  * covers the span.
  */
-static inline struct gv_span gv_span_of(const struct gv_domain *domain, const void *addr,
-					size_t len, const struct gv_mr *descriptor)
+static inline struct gv_span gv_span_of(const struct gv_ep *ep, const void *addr, size_t len,
+					const struct gv_mr *descriptor)
 {
 	struct gv_span span = { (char *)addr, len, NULL, NULL };
 
@@ -27,7 +27,7 @@ static inline struct gv_span gv_span_of(const struct gv_domain *domain, const vo
 		if (gv_range_within((uintptr_t)addr, len, (uintptr_t)whole->addr, whole->len))
 			return (struct gv_span){ span.addr, len, whole->gpu, whole->region };
 	}
-	if (domain->has_gpus && len)
+	if (ep->finds_gpus && len)
 		span.gpu = gv_gpu_of_buffer(addr);
 	return span;
 }

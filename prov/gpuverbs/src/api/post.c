@@ -27,7 +27,7 @@ int gv_buffer_from_any(struct gv_buffer *buffer, const struct gv_ep *ep, struct 
 			return gv_refuse_call(-FI_EINVAL, "a buffer is NULL");
 		if (gv_unlikely(piece->iov_len > GV_MESSAGE_MAX / gv_count_of(spans)))
 			return gv_refuse_call(-FI_EMSGSIZE, "a buffer is longer than any memory");
-		spans[i] = gv_span_of(ep->domain, piece->iov_base, piece->iov_len,
+		spans[i] = gv_span_of(ep, piece->iov_base, piece->iov_len,
 				      pieces.desc ? pieces.desc[i] : NULL);
 	}
 	if (pieces.count != 1)

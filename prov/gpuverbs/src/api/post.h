@@ -58,9 +58,8 @@ static GV_INLINE int gv_buffer_from(struct gv_buffer *buffer, const struct gv_ep
 	    pieces.iov->iov_len > GV_PACKET_MAX)
 		return gv_buffer_from_any(buffer, ep, pieces, limit);
 
-	const struct gv_span span =
-		gv_span_of(ep->domain, pieces.iov->iov_base, pieces.iov->iov_len,
-			   pieces.desc ? *pieces.desc : NULL);
+	const struct gv_span span = gv_span_of(ep, pieces.iov->iov_base, pieces.iov->iov_len,
+					       pieces.desc ? *pieces.desc : NULL);
 
 	if (span.gpu || span.region)
 		gv_buffer_open_span(buffer, &span);

@@ -437,6 +437,11 @@ void gv_regcache_close(struct gv_regcache *cache)
 	free(cache);
 }
 
+struct gv_registrar *gv_regcache_registrar(const struct gv_regcache *cache)
+{
+	return cache->pinner.registrar;
+}
+
 const struct gv_reg_stats *gv_regcache_stats(const struct gv_regcache *cache)
 {
 	return &cache->pinner.stats;

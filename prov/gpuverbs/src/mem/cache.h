@@ -13,5 +13,7 @@ int gv_regcache_get(struct gv_regcache *cache, const struct gv_span *span, unsig
 int gv_regcache_add_private(struct gv_regcache *cache, struct gv_gpu *gpu,
 			    const struct gv_reg_request *request, struct gv_reg **reg);
 
+struct gv_registrar *gv_regcache_registrar(const struct gv_regcache *cache);
+
 /* One more hold, counted as a hit. */
 void gv_reg_hold(struct gv_reg *reg);

@@ -30,6 +30,12 @@ struct gv_registrar {
 	int (*add)(struct gv_registrar *registrar, const struct gv_reg_request *request,
 		   struct gv_reg *reg);
 	void (*remove)(struct gv_registrar *registrar, struct gv_reg *reg);
+	/*
+	 * NULL until the application forbids calls to the GPU's driver. Then it has the NIC copy
+	 * between host memory and a span that it may write and peers may read, and waits.
+	 */
+	int (*copy)(struct gv_registrar *registrar, const struct gv_span *span,
+		    const struct gv_reg *reg, void *host, bool into_span);
 };
 
 struct gv_reg_stats {

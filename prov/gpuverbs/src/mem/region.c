@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "mem/cache.h"
 #include "mem/gpu.h"
 
@@ -123,4 +124,28 @@ int gv_reg_get(struct gv_regcache *cache, const struct gv_span *span, unsigned a
 	gv_reg_hold(whole);
 	*reg = whole;
 	return 0;
+}
+
+bool gv_span_is_nic_only(const struct gv_span *span)
+{
+	const struct gv_regcache *cache =
+		span->gpu && span->region ? region_of(span->region)->cache : NULL;
+
+	return cache && gv_regcache_registrar(cache)->copy;
+}
+
+int gv_span_copy_gpu(const struct gv_span *span, void *host, bool into_span)
+{
+	if (!gv_span_is_nic_only(span))
+		return into_span ? gv_gpu_write(span, host) : gv_gpu_read(host, span);
+
+	struct region *region = region_of(span->region);
+	struct gv_registrar *registrar = gv_regcache_registrar(region->cache);
+	const struct gv_reg *reg = region->base.closed ? NULL : whole_reg(region, TRANSFER_ACCESS);
+
+	if (reg)
+		return registrar->copy(registrar, span, reg, host, into_span);
+	gv_warn("the NIC cannot reach GPU memory at %p, and CUDA calls are forbidden",
+		(void *)span->addr);
+	return -EPERM;
 }

@@ -31,3 +31,9 @@ static inline void gv_region_hold(struct gv_region *region)
 }
 
 void gv_region_release(struct gv_region *region);
+
+/* Whether a span is GPU memory that only the NIC may touch: see gv_registrar.copy. */
+bool gv_span_is_nic_only(const struct gv_span *span);
+
+/* Copies between host memory and a GPU span, by whichever of the NIC and the driver may. */
+int gv_span_copy_gpu(const struct gv_span *span, void *host, bool into_span);

@@ -271,7 +271,8 @@ static int apply_locked(const struct gv_atomic *atomic, const struct gv_span *ta
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	const size_t size = datatypes[atomic->datatype].size;
 	const bool suits_gpu = target->gpu && target->len && atomic->op != FI_ATOMIC_READ &&
-			       (size == 4 || size == 8) && (uintptr_t)target->addr % size == 0;
+			       (size == 4 || size == 8) && (uintptr_t)target->addr % size == 0 &&
+			       !gv_span_is_nic_only(target);
 
 	pthread_mutex_lock(&lock);
 

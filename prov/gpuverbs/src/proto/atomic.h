@@ -3,6 +3,7 @@
 
 #include <rdma/fi_domain.h>
 
+#include "mem/gpu.h"
 #include "proto/buffer.h"
 
 /* Bytes of one operation: operands, comparands and CQ data fit any link's packet. */

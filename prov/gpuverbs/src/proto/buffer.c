@@ -56,13 +56,13 @@ void gv_buffer_release(struct gv_buffer *buffer)
 		free(buffer->many);
 }
 
-struct gv_gpu *gv_buffer_gpu(const struct gv_buffer *buffer)
+const struct gv_span *gv_buffer_gpu(const struct gv_buffer *buffer)
 {
 	const struct gv_span *spans = gv_buffer_spans(buffer);
 
 	for (unsigned i = 0; i < buffer->count; i++)
 		if (spans[i].gpu)
-			return spans[i].gpu;
+			return &spans[i];
 	return NULL;
 }
 

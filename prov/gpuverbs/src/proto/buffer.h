@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "mem/gpu.h"
 #include "mem/region.h"
 
 struct gv_buffer {
@@ -41,8 +40,8 @@ static inline const struct gv_span *gv_buffer_spans(const struct gv_buffer *buff
 	return buffer->count > 1 ? buffer->many : &buffer->one;
 }
 
-/* The GPU of any span, or NULL if all are host memory. */
-struct gv_gpu *gv_buffer_gpu(const struct gv_buffer *buffer);
+/* The first span of GPU memory, or NULL. */
+const struct gv_span *gv_buffer_gpu(const struct gv_buffer *buffer);
 
 /* The contiguous bytes at `offset`, `limit` at most. */
 struct gv_span gv_buffer_at(const struct gv_buffer *buffer, size_t offset, size_t limit);
@@ -53,7 +52,7 @@ static inline int gv_span_read(void *to, const struct gv_span *from, uint64_t *s
 {
 	if (gv_unlikely(from->gpu && from->len)) {
 		*staged += from->len;
-		return gv_gpu_read(to, from);
+		return gv_span_copy_gpu(from, to, false);
 	}
 	gv_copy_bytes(to, from->addr, from->len);
 	return 0;
@@ -63,7 +62,7 @@ static inline int gv_span_write(const struct gv_span *to, const void *from, uint
 {
 	if (gv_unlikely(to->gpu && to->len)) {
 		*staged += to->len;
-		return gv_gpu_write(to, from);
+		return gv_span_copy_gpu(to, (void *)from, true);
 	}
 	gv_copy_bytes(to->addr, from, to->len);
 	return 0;

@@ -7,9 +7,9 @@ struct gv_sink {
 	struct gv_offer offer;
 	struct gv_done moved;
 	bool fetching;
-	int err; /* the first failure; the rest of the stream is then discarded */
-	struct gv_gpu *gpu;
-	char *stage; /* gathers packets, so that each copy to the GPU is large */
+	int err;	    /* the first failure; the rest of the stream is then discarded */
+	struct gv_gpu *gpu; /* whose driver gives the stage, or NULL */
+	char *stage;	    /* gathers packets, so that each copy to the GPU is large */
 	size_t staged;
 };
 
@@ -45,10 +45,11 @@ static void fetch(struct gv_sink *sink)
 	const struct gv_job *job = &sink->transfer.job;
 	const struct gv_head head = { gv_wire_kind(GV_PACKET_FETCH, 0), sink->offer.source,
 				      sink->transfer.by_id.key };
+	const struct gv_span *on_gpu = gv_buffer_gpu(job->buffer);
 	const uint64_t wanted = job->len - sink->transfer.offset;
 
 	sink->fetching = true;
-	sink->gpu = gv_buffer_gpu(job->buffer);
+	sink->gpu = on_gpu && !gv_span_is_nic_only(on_gpu) ? on_gpu->gpu : NULL;
 	gv_control_send(job->peer, &head, &wanted, sizeof(wanted));
 }
 

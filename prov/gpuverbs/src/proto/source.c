@@ -59,6 +59,16 @@ static int fill_stage(struct gv_source *source, const struct gv_span *span)
 	return gv_gpu_read(source->stage_memory, span);
 }
 
+/* Without the driver there is no stage, so this goes a packet at a time. */
+static int fill_scratch(struct gv_peer *peer, struct gv_span *bytes)
+{
+	const struct gv_span from =
+		gv_span_slice(bytes, 0, gv_min(bytes->len, peer->conn->link->max_packet));
+
+	*bytes = (struct gv_span){ peer->engine->scratch, from.len };
+	return gv_span_read(bytes->addr, &from, &peer->traffic.staged);
+}
+
 /* Finds the next bytes of the stream in host memory. */
 static int next_bytes(struct gv_source *source, struct gv_span *bytes)
 {
@@ -72,6 +82,8 @@ static int next_bytes(struct gv_source *source, struct gv_span *bytes)
 				      gv_min(source->wanted - transfer->offset, GV_STAGE_SIZE));
 		if (!bytes->gpu)
 			return 0;
+		if (gv_span_is_nic_only(bytes))
+			return fill_scratch(transfer->job.peer, bytes);
 		ret = fill_stage(source, bytes);
 	}
 	*bytes = source->stage;

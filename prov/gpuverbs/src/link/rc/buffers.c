@@ -6,7 +6,7 @@
 struct gv_outbox_slab {
 	struct gv_outbox_slab *next;
 	struct gv_block block;
-	struct gv_buffer buffers[];
+	struct gv_rc_buffer buffers[];
 };
 
 static int grow(struct gv_outbox *outbox, unsigned count)
@@ -54,19 +54,19 @@ void gv_outbox_close(struct gv_outbox *outbox)
  * A queue's share shrinks with what is left, and one that holds nothing always gets a buffer: so
  * peers that stall cannot stop the others, and the outbox grows by at most one for each.
  */
-struct gv_buffer *gv_outbox_get(struct gv_outbox *outbox, unsigned held)
+struct gv_rc_buffer *gv_outbox_get(struct gv_outbox *outbox, unsigned held)
 {
 	if (held ? 2 * held >= outbox->free_count : !outbox->free_count && grow(outbox, 1))
 		return NULL;
 
-	struct gv_buffer *buffer = STAILQ_FIRST(&outbox->free);
+	struct gv_rc_buffer *buffer = STAILQ_FIRST(&outbox->free);
 
 	STAILQ_REMOVE_HEAD(&outbox->free, next);
 	outbox->free_count--;
 	return buffer;
 }
 
-void gv_outbox_put(struct gv_outbox *outbox, struct gv_buffer *buffer)
+void gv_outbox_put(struct gv_outbox *outbox, struct gv_rc_buffer *buffer)
 {
 	STAILQ_INSERT_HEAD(&outbox->free, buffer, next);
 	outbox->free_count++;

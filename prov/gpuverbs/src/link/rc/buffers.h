@@ -5,21 +5,21 @@
 
 #include "link/rc/port.h"
 
-struct gv_buffer {
-	STAILQ_ENTRY(gv_buffer) next;
+struct gv_rc_buffer {
+	STAILQ_ENTRY(gv_rc_buffer) next;
 	char *bytes;
 	uint32_t lkey;
 	uint16_t end; /* of the work that holds it */
 };
 
-STAILQ_HEAD(gv_buffer_list, gv_buffer);
+STAILQ_HEAD(gv_rc_buffer_list, gv_rc_buffer);
 
 /* Send buffers, shared by a link's peers. */
 struct gv_outbox {
 	const struct gv_port *port;
 	size_t stride;
 	unsigned free_count;
-	struct gv_buffer_list free;
+	struct gv_rc_buffer_list free;
 	struct gv_outbox_slab *slabs;
 };
 
@@ -28,8 +28,8 @@ int gv_outbox_open(struct gv_outbox *outbox, const struct gv_port *port, size_t 
 void gv_outbox_close(struct gv_outbox *outbox);
 
 /* A buffer for a queue that holds `held` already, or NULL if it must wait. */
-struct gv_buffer *gv_outbox_get(struct gv_outbox *outbox, unsigned held);
-void gv_outbox_put(struct gv_outbox *outbox, struct gv_buffer *buffer);
+struct gv_rc_buffer *gv_outbox_get(struct gv_outbox *outbox, unsigned held);
+void gv_outbox_put(struct gv_outbox *outbox, struct gv_rc_buffer *buffer);
 
 /* Receive buffers: a link's SRQ, or one QP's own. */
 struct gv_inbox {

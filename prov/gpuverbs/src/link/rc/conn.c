@@ -143,7 +143,7 @@ static bool post_packet(struct gv_rc_conn *conn, const struct gv_head *head, con
 		return gv_queue_post(queue, &work, credits(conn) - 1);
 	}
 
-	struct gv_buffer *buffer = gv_queue_get_buffer(queue);
+	struct gv_rc_buffer *buffer = gv_queue_get_buffer(queue);
 
 	if (!buffer)
 		return false;

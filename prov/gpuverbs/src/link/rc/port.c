@@ -328,6 +328,7 @@ free_port:
 
 void gv_port_close(struct gv_port *port)
 {
+	gv_port_close_shuttle(port);
 	ibv_dealloc_pd(port->pd);
 	ibv_close_device(port->context);
 	free(port);

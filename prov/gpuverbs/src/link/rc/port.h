@@ -15,7 +15,10 @@ struct gv_port {
 	bool iwarp;
 	bool by_cm; /* connects through rdma_cm, and keeps to what iWARP can do */
 	char name[80];
+	struct gv_shuttle *shuttle; /* or NULL; under the domain's lock */
 };
+
+void gv_port_close_shuttle(struct gv_port *port);
 
 bool gv_port_allows(const struct gv_port *port, enum gv_link_kind kind);
 

@@ -117,15 +117,15 @@ static bool post(struct gv_queue *queue, struct gv_work *work, unsigned spare)
 	return true;
 }
 
-struct gv_buffer *gv_queue_get_buffer(struct gv_queue *queue)
+struct gv_rc_buffer *gv_queue_get_buffer(struct gv_queue *queue)
 {
-	struct gv_buffer *buffer = gv_outbox_get(&queue->rc->outbox, queue->buffer_count);
+	struct gv_rc_buffer *buffer = gv_outbox_get(&queue->rc->outbox, queue->buffer_count);
 
 	queue->rc->starved |= !buffer && !queue->buffer_count;
 	return buffer;
 }
 
-bool gv_queue_post_buffer(struct gv_queue *queue, struct gv_work *work, struct gv_buffer *buffer)
+bool gv_queue_post_buffer(struct gv_queue *queue, struct gv_work *work, struct gv_rc_buffer *buffer)
 {
 	work->inlined = false;
 	work->signalled = true; /* or an idle peer would keep the buffer */
@@ -146,7 +146,7 @@ bool gv_queue_post(struct gv_queue *queue, struct gv_work *work, unsigned spare)
 	if (!work->inlined || work->len <= queue->max_inline)
 		return post(queue, work, spare);
 
-	struct gv_buffer *buffer = gv_queue_get_buffer(queue);
+	struct gv_rc_buffer *buffer = gv_queue_get_buffer(queue);
 
 	if (!buffer)
 		return false;
@@ -179,7 +179,7 @@ void gv_queue_feed_starved(struct gv_rc *rc)
 static void advance_tail(struct gv_queue *queue, uint16_t end)
 {
 	struct gv_rc *rc = queue->rc;
-	struct gv_buffer *buffer;
+	struct gv_rc_buffer *buffer;
 
 	rc->budget += (uint16_t)(end - queue->tail);
 	queue->tail = end;

@@ -27,8 +27,9 @@ struct gv_queue *gv_queue_find(struct gv_rc *rc, uint32_t qpn);
 bool gv_queue_post(struct gv_queue *queue, struct gv_work *work, unsigned spare);
 
 /* The same for work whose bytes the caller puts in a buffer, which is taken back either way. */
-struct gv_buffer *gv_queue_get_buffer(struct gv_queue *queue);
-bool gv_queue_post_buffer(struct gv_queue *queue, struct gv_work *work, struct gv_buffer *buffer);
+struct gv_rc_buffer *gv_queue_get_buffer(struct gv_queue *queue);
+bool gv_queue_post_buffer(struct gv_queue *queue, struct gv_work *work,
+			  struct gv_rc_buffer *buffer);
 
 /* Rings now, or with GV_MORE at the next progress. */
 void gv_queue_ring(struct gv_queue *queue, unsigned flags);

@@ -26,6 +26,9 @@ int gv_port_open(const char *name, struct gv_port **port);
 void gv_port_close(struct gv_port *port);
 struct gv_registrar *gv_port_registrar(struct gv_port *port);
 
+/* Gives the registrar its copy(). -EOPNOTSUPP where the NIC cannot reach GPU memory. */
+int gv_port_open_shuttle(struct gv_port *port);
+
 /* Opens the mlx5 link where the device and the settings allow, else the verbs link. */
 int gv_rc_open(struct gv_port *port, struct gv_regcache *cache, const struct gv_link_owner *owner,
 	       struct gv_link **link);

@@ -76,7 +76,7 @@ struct gv_queue {
 	uint32_t max_inline;
 	unsigned nudges; /* left to post */
 	struct gv_pair *pair;
-	struct gv_buffer_list buffers;
+	struct gv_rc_buffer_list buffers;
 	unsigned buffer_count;
 
 	struct gv_rc_op_list waiting, posted;
