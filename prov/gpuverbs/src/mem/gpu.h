@@ -51,9 +51,19 @@ int gv_gpu_apply(const struct gv_gpu_atomic *atomic, const struct gv_span *targe
 void *gv_gpu_stage_get(struct gv_gpu *gpu);
 void gv_gpu_stage_put(struct gv_gpu *gpu, void *stage);
 
-/* Lets a process of this node, or this one, reach a span: writes a key of at most this size. */
 enum { GV_GPU_KEY_MAX = 36 };
-int gv_gpu_export(const struct gv_span *span, void *key, size_t *key_len);
+
+/*
+ * Spares asking the driver again about the chunk of the last export. Its owner clears `size` before
+ * the memory of any export may be freed.
+ */
+struct gv_gpu_memo {
+	uintptr_t start, size;
+	char key[GV_GPU_KEY_MAX];
+};
+
+/* Lets a process of this node, or this one, reach a span by the key that it writes. */
+int gv_gpu_export(const struct gv_span *span, struct gv_gpu_memo *memo, void *key, size_t *key_len);
 
 /* A span of another process: its address there, and the key that gv_gpu_export() wrote. */
 struct gv_remote {

@@ -67,7 +67,7 @@ void gv_gpu_stage_put(struct gv_gpu *gpu, void *stage)
 {
 }
 
-int gv_gpu_export(const struct gv_span *span, void *key, size_t *key_len)
+int gv_gpu_export(const struct gv_span *span, struct gv_gpu_memo *memo, void *key, size_t *key_len)
 {
 	return -EOPNOTSUPP;
 }

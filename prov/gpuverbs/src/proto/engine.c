@@ -30,6 +30,7 @@ static void close_tables(struct gv_engine *engine)
 	gv_index_close(&engine->transfers);
 	gv_pool_close(&engine->ops);
 	gv_pool_close(&engine->recvs);
+	gv_pool_close(&engine->small_transfers);
 	free(engine->peer_at);
 }
 
@@ -50,6 +51,7 @@ int gv_engine_open(struct gv_engine *engine, struct gv_port *port, struct gv_reg
 	TAILQ_INIT(&engine->claimed);
 	gv_pool_open(&engine->ops, sizeof(struct gv_op));
 	gv_pool_open(&engine->recvs, sizeof(struct gv_recv));
+	gv_pool_open(&engine->small_transfers, GV_POOLED_TRANSFER_MAX);
 	unbind(engine);
 	engine->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	engine->cache = cache;

@@ -46,7 +46,7 @@ struct gv_engine {
 	struct gv_directory *directory;
 	struct gv_windows *windows;
 
-	struct gv_pool ops, recvs;
+	struct gv_pool ops, recvs, small_transfers;
 	struct gv_matcher matchers[2]; /* untagged, tagged */
 	struct gv_arrivals claimed;
 	size_t min_multi_recv;

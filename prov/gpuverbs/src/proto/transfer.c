@@ -5,12 +5,13 @@
 void *gv_transfer_open(const struct gv_job *job, const struct gv_transfer_ops *ops, size_t size)
 {
 	struct gv_engine *engine = job->peer->engine;
-	/* Unlike calloc, malloc is served from the thread's own cache. */
-	struct gv_transfer *transfer = malloc(size);
+	const bool is_pooled = size <= GV_POOLED_TRANSFER_MAX;
+	struct gv_transfer *transfer =
+		is_pooled ? gv_pool_get(&engine->small_transfers) : malloc(size);
 
 	if (!transfer)
 		return NULL;
-	*transfer = (struct gv_transfer){ .job = *job, .ops = ops };
+	*transfer = (struct gv_transfer){ .job = *job, .ops = ops, .is_pooled = is_pooled };
 	memset(transfer + 1, 0, size - sizeof(*transfer));
 	gv_index_add(&engine->transfers, &transfer->by_id, ++engine->last_transfer);
 	LIST_INSERT_HEAD(&job->peer->transfers, transfer, of_peer);
@@ -33,10 +34,15 @@ void gv_transfer_block(struct gv_transfer *transfer)
 
 void gv_transfer_free(struct gv_transfer *transfer)
 {
+	struct gv_engine *engine = transfer->job.peer->engine;
+
 	unblock(transfer);
 	LIST_REMOVE(transfer, of_peer);
-	gv_index_remove(&transfer->job.peer->engine->transfers, &transfer->by_id);
-	free(transfer);
+	gv_index_remove(&engine->transfers, &transfer->by_id);
+	if (transfer->is_pooled)
+		gv_pool_put(&engine->small_transfers, transfer);
+	else
+		free(transfer);
 }
 
 void gv_transfer_finish(struct gv_transfer *transfer, int err)

@@ -36,8 +36,11 @@ struct gv_transfer {
 	TAILQ_ENTRY(gv_transfer) blocked;
 	size_t offset;	  /* bytes handled so far */
 	unsigned in_link; /* one-sided operations that touch the buffer now */
-	bool is_blocked;
+	bool is_blocked, is_pooled;
 };
+
+/* Enough for any transfer of one piece. */
+enum { GV_POOLED_TRANSFER_MAX = 256 };
 
 /* Allocates `size` zeroed bytes that start with a transfer; or NULL. */
 void *gv_transfer_open(const struct gv_job *job, const struct gv_transfer_ops *ops, size_t size);

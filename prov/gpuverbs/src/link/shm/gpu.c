@@ -76,13 +76,23 @@ int gv_shm_expose(struct gv_conn *conn, const struct gv_span *span, void *key, s
 	*key_len = 0;
 	if (!span->gpu)
 		return 0;
+
+	struct gv_gpu_memo *memo = &shm_link_of(conn->link)->gpu.memo;
+
 	shm_conn_of(conn)->gpu_jobs.one_way = 0;
-	return gv_gpu_export(span, key, key_len);
+	*exposure = memo;
+	return gv_gpu_export(span, memo, key, key_len);
+}
+
+void gv_shm_conceal(struct gv_link *link, void *exposure)
+{
+	shm_link_of(link)->gpu.memo.size = 0;
 }
 
 static void finish_read(struct shm_gpu_copy *read, bool failed)
 {
 	read->conn->gpu_reads--;
+	gpu_of(read->conn)->memo.size = 0;
 	gv_shm_finish_read(read->conn, read->done, failed);
 	gv_pool_put(&gpu_of(read->conn)->copies, read);
 }
@@ -138,7 +148,8 @@ static int post_job(struct shm_gpu_copy *read, const struct gv_span *to,
 	struct shm_gpu_job *job = &conn->tx->gpu_jobs[jobs->posted % SHM_GPU_JOBS];
 	struct gv_remote target = { (uintptr_t)to->addr, job->to_key };
 
-	if (gv_gpu_export(to, job->to_key, &target.key_len) || !gv_gpu_can_be_mapped(&target))
+	if (gv_gpu_export(to, &gpu_of(conn)->memo, job->to_key, &target.key_len) ||
+	    !gv_gpu_can_be_mapped(&target))
 		return -EOPNOTSUPP;
 	job->to = target.addr;
 	job->from = read->from = from->addr;
@@ -166,11 +177,13 @@ int gv_shm_read_gpu(struct shm_conn *conn, const struct gv_span *to, const struc
 
 	if (ret == -EOPNOTSUPP)
 		ret = pull(read, to, from);
-	if (ret)
+	if (ret) {
+		gpu_of(conn)->memo.size = 0;
 		gv_pool_put(&gpu_of(conn)->copies, read);
-	else
-		conn->gpu_reads++;
-	return ret;
+		return ret;
+	}
+	conn->gpu_reads++;
+	return 0;
 }
 
 static bool is_ending(const struct shm_conn *conn)

@@ -42,6 +42,7 @@ static const struct gv_link_ops ops = {
 	.connect = gv_shm_connect,
 	.drop = gv_shm_drop,
 	.expose = gv_shm_expose,
+	.conceal = gv_shm_conceal,
 	.read = gv_shm_read,
 	.progress = gv_shm_progress,
 	.arm = gv_shm_arm,

@@ -63,6 +63,7 @@ struct shm_gpu {
 	unsigned running, pushing; /* its copies, and those of them that are peers' jobs */
 	struct gv_pool copies;
 	struct gv_done alarm;
+	struct gv_gpu_memo memo; /* cleared whenever a buffer goes back to its owner */
 };
 
 struct shm_conn {
@@ -245,6 +246,7 @@ int gv_shm_expose(struct gv_conn *conn, const struct gv_span *span, void *key, s
 		  void **exposure);
 int gv_shm_read_gpu(struct shm_conn *conn, const struct gv_span *to, const struct gv_remote *from,
 		    struct gv_done *done);
+void gv_shm_conceal(struct gv_link *link, void *exposure);
 void gv_shm_await_pushes(struct shm_conn *conn);
 void gv_shm_push(struct shm_conn *conn);
 void gv_shm_close_copier(struct shm_link *link);

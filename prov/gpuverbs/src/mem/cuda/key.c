@@ -7,7 +7,7 @@
 #include "mem/cuda/lender.h"
 
 /* Fills in what the driver says of the key's range. False if any of it is not GPU memory. */
-static bool survey(struct gv_cu_key *key)
+static bool survey(struct gv_cu_key *key, struct gv_gpu_chunk *last)
 {
 	struct gv_cu_pointer is;
 
@@ -20,21 +20,38 @@ static bool survey(struct gv_cu_key *key)
 		key->digest = gv_cu_digest(key->digest, is.chunk.id);
 		key->lendable &= gv_cu_is_lendable(&is);
 		key->managed = is.managed != 0;
+		*last = is.chunk;
 	}
 	return true;
 }
 
-int gv_gpu_export(const struct gv_span *span, void *key, size_t *key_len)
+static GV_NOINLINE bool make_key(const struct gv_span *span, struct gv_gpu_memo *memo)
 {
 	struct gv_cu_key made = { .process = gv_cu_lender_start(),
 				  .addr = (uintptr_t)span->addr,
 				  .len = span->len,
 				  .gpu = span->gpu->name };
+	struct gv_gpu_chunk last = { 0 };
 
-	if (!made.process || !survey(&made))
+	if (!made.process || !survey(&made, &last))
+		return false;
+	memo->start = last.start;
+	memo->size = last.start <= made.addr ? last.end - last.start : 0;
+	memcpy(memo->key, &made, sizeof(made));
+	return true;
+}
+
+int gv_gpu_export(const struct gv_span *span, struct gv_gpu_memo *memo, void *key, size_t *key_len)
+{
+	struct gv_cu_key *made = key;
+
+	if (!gv_range_within((uintptr_t)span->addr, span->len, memo->start, memo->size) &&
+	    !make_key(span, memo))
 		return -EOPNOTSUPP;
-	memcpy(key, &made, sizeof(made));
-	*key_len = sizeof(made);
+	memcpy(made, memo->key, sizeof(*made));
+	made->addr = (uintptr_t)span->addr;
+	made->len = span->len;
+	*key_len = sizeof(*made);
 	return 0;
 }
 
@@ -55,7 +72,7 @@ bool gv_cu_key_is_current(const struct gv_cu_key *key)
 {
 	struct gv_cu_key now = *key;
 
-	return survey(&now) && now.digest == key->digest;
+	return survey(&now, &(struct gv_gpu_chunk){ 0 }) && now.digest == key->digest;
 }
 
 enum gv_gpu_reach gv_gpu_reach(const struct gv_gpu *gpu, const struct gv_remote *remote)
