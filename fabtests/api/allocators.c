@@ -75,7 +75,7 @@ CUDA_TEST(one_copy_wherever_an_end_can_be_mapped)
 	check(kernel_bytes);
 }
 
-CUDA_TEST(staging_where_neither_can)
+CUDA_TEST(staging_of_little_where_neither_can)
 {
 	need_bed("shm");
 
@@ -85,6 +85,29 @@ CUDA_TEST(staging_where_neither_can)
 	carry(ep, &buffer);
 	close_for_stats(ep);
 	check_eq(link_stat("shm", "staged_bytes"), LEN);
+}
+
+/* The first is more than the provider's buffer holds, and the second must wait for it. */
+CUDA_TEST(much_passes_through_a_gpu_buffer)
+{
+	need_bed("shm");
+
+	struct endpoint *ep = join_with_stats();
+	struct buffer buffers[] = { buffer_from(POOL, 32 * MIB + LEN),
+				    buffer_from(PRIVATE_VMM, LARGE) };
+
+	for (size_t i = 0; rank == SENDER && i < ARRAY_SIZE(buffers); i++)
+		buffer_fill(&buffers[i], 0, buffers[i].len, i);
+	barrier();
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
+		must((rank == SENDER ? tsendmsg : trecvmsg)(ep, &buffers[i], !rank, TAG(i), 0));
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
+		await_success(ep, &buffers[i]);
+	for (size_t i = 0; rank == RECEIVER && i < ARRAY_SIZE(buffers); i++)
+		buffer_check_part(&buffers[i], 0, buffers[i].len, i);
+	close_for_stats(ep);
+	check_eq(shm_total("staged_bytes"), 0);
+	check_eq(shm_total("zcopy_bytes"), buffers[0].len + LARGE);
 }
 
 /* The other rank's memory cannot be mapped, so inside a node ours must be. */

@@ -102,6 +102,14 @@ int gv_copier_pull(struct gv_copier *copier, const struct gv_span *to, const str
 int gv_copier_push(struct gv_copier *copier, const struct gv_span *from, const struct gv_remote *to,
 		   struct gv_done *done);
 
+/*
+ * Takes up to `len` bytes of the copier's own GPU memory, which peers can map. -EAGAIN while other
+ * takers have it all.
+ */
+int gv_copier_take_room(struct gv_copier *copier, struct gv_gpu *gpu, size_t len,
+			struct gv_span *room);
+void gv_copier_return_room(struct gv_copier *copier, const struct gv_span *room);
+
 /* Launches what is queued and reaps what has finished, without waiting. */
 void gv_copier_progress(struct gv_copier *copier);
 

@@ -125,6 +125,16 @@ int gv_copier_push(struct gv_copier *copier, const struct gv_span *from, const s
 	return -EOPNOTSUPP;
 }
 
+int gv_copier_take_room(struct gv_copier *copier, struct gv_gpu *gpu, size_t len,
+			struct gv_span *room)
+{
+	return -EOPNOTSUPP;
+}
+
+void gv_copier_return_room(struct gv_copier *copier, const struct gv_span *room)
+{
+}
+
 void gv_copier_progress(struct gv_copier *copier)
 {
 }

@@ -3,6 +3,9 @@
  * job for the peer to push instead where only its own buffer can be mapped, and where the two share
  * a GPU that the peer has used last: to switch between processes takes a GPU ten times as long as
  * a copy. A job that the peer does not claim in time is taken back.
+ *
+ * Where neither buffer can be mapped, the peer pushes into room of our own, and we copy it from
+ * there.
  */
 #include <errno.h>
 #include <sched.h>
@@ -13,6 +16,9 @@
 /* As long as the other way would cost: a switch of processes, or staging much through the host. */
 #define PATIENCE_TO_PULL (150 * GV_US)
 #define PATIENCE_TO_STAGE (250 * GV_MS)
+
+/* Below this, staging beats two launches in two processes. */
+#define VIA_ROOM_FROM GV_MIB
 
 /* Pulls cost less than jobs, so the reader of a long stream takes the GPU over. */
 enum { ONE_WAY_MAX = 256 };
@@ -25,11 +31,12 @@ struct shm_gpu_copy {
 		struct gv_done *done;
 	};
 
-	/* Of a read that was posted as a job. */
+	/* Of a read that was posted as a job: what is left of it. */
 	uint64_t patience;
 	struct gv_span to;
 	uint64_t from;
 	char key[GV_GPU_KEY_MAX];
+	struct gv_span via; /* the room that it passes through, part by part; else empty */
 };
 
 static struct shm_gpu *gpu_of(const struct shm_conn *conn)
@@ -89,20 +96,24 @@ void gv_shm_conceal(struct gv_link *link, void *exposure)
 	shm_link_of(link)->gpu.memo.size = 0;
 }
 
-static void finish_read(struct shm_gpu_copy *read, bool failed)
+static void close_read(struct shm_gpu_copy *read)
 {
-	read->conn->gpu_reads--;
-	gpu_of(read->conn)->memo.size = 0;
-	gv_shm_finish_read(read->conn, read->done, failed);
-	gv_pool_put(&gpu_of(read->conn)->copies, read);
+	struct shm_gpu *gpu = gpu_of(read->conn);
+
+	if (read->via.len)
+		gv_copier_return_room(gpu->copier, &read->via);
+	gpu->memo.size = 0;
+	gv_pool_put(&gpu->copies, read);
 }
 
-static void on_pulled(struct gv_done *copied, int err)
+static void finish_read(struct shm_gpu_copy *read, bool failed)
 {
-	struct shm_gpu_copy *read = gv_container_of(copied, struct shm_gpu_copy, copied);
+	struct shm_conn *conn = read->conn;
+	struct gv_done *done = read->done;
 
-	gpu_of(read->conn)->running--;
-	finish_read(read, err);
+	close_read(read);
+	conn->gpu_reads--;
+	gv_shm_finish_read(conn, done, failed);
 }
 
 static int pull(struct shm_gpu_copy *read, const struct gv_span *to, const struct gv_remote *from)
@@ -111,6 +122,75 @@ static int pull(struct shm_gpu_copy *read, const struct gv_span *to, const struc
 		return -EOPNOTSUPP;
 	count_running(read->conn, to->gpu);
 	return 0;
+}
+
+static int wait_for_room(struct shm_conn *conn)
+{
+	conn->gpu_jobs.wants_room = true;
+	shm_set_busy(conn, SHM_AWAITS_PUSHES);
+	return -EAGAIN;
+}
+
+static int post_job(struct shm_gpu_copy *read, const struct gv_span *to)
+{
+	struct shm_conn *conn = read->conn;
+	struct shm_gpu_jobs *jobs = &conn->gpu_jobs;
+
+	if (jobs->posted - jobs->retired == SHM_GPU_JOBS)
+		return wait_for_room(conn);
+
+	struct shm_gpu_job *job = &conn->tx->gpu_jobs[jobs->posted % SHM_GPU_JOBS];
+	struct gv_remote target = { (uintptr_t)to->addr, job->to_key };
+
+	if (gv_gpu_export(to, &gpu_of(conn)->memo, job->to_key, &target.key_len) ||
+	    !gv_gpu_can_be_mapped(&target))
+		return -EOPNOTSUPP;
+	job->to = target.addr;
+	job->from = read->from;
+	job->len = to->len;
+	atomic_store_explicit(&job->state, SHM_GPU_POSTED, memory_order_release);
+	jobs->reads[jobs->posted++ % SHM_GPU_JOBS] = read;
+	atomic_store_explicit(&conn->tx->gpu_jobs_posted, jobs->posted, memory_order_release);
+	shm_set_busy(conn, SHM_AWAITS_PUSHES);
+	return 0;
+}
+
+static int post_job_via_room(struct shm_gpu_copy *read)
+{
+	int ret = gv_copier_take_room(gpu_of(read->conn)->copier, read->to.gpu, read->to.len,
+				      &read->via);
+
+	if (ret)
+		return ret == -EAGAIN ? wait_for_room(read->conn) : ret;
+	return post_job(read, &read->via);
+}
+
+static int empty_room(struct shm_gpu_copy *read)
+{
+	const struct gv_span to = gv_span_slice(&read->to, 0, read->via.len);
+	char key[GV_GPU_KEY_MAX];
+	struct gv_remote from = { (uintptr_t)read->via.addr, key };
+
+	return gv_gpu_export(&read->via, &gpu_of(read->conn)->memo, key, &from.key_len)
+		       ?: pull(read, &to, &from);
+}
+
+static int refill_room(struct shm_gpu_copy *read)
+{
+	read->from += read->via.len;
+	read->to = gv_span_slice(&read->to, read->via.len, read->to.len - read->via.len);
+	read->via.len = gv_min(read->via.len, read->to.len);
+	return post_job(read, &read->via);
+}
+
+static void on_pulled(struct gv_done *copied, int err)
+{
+	struct shm_gpu_copy *read = gv_container_of(copied, struct shm_gpu_copy, copied);
+	const bool has_more = !err && read->via.len && read->via.len < read->to.len;
+
+	gpu_of(read->conn)->running--;
+	if (!has_more || refill_room(read))
+		finish_read(read, err || has_more);
 }
 
 /* How long a job for the peer may wait; 0 if we should pull at once. */
@@ -131,36 +211,18 @@ static uint64_t patience_for(struct shm_conn *conn, const struct gv_span *to,
 	}
 }
 
-static int post_job(struct shm_gpu_copy *read, const struct gv_span *to,
+static int ask_peer(struct shm_gpu_copy *read, const struct gv_span *to,
 		    const struct gv_remote *from)
 {
-	struct shm_conn *conn = read->conn;
-	struct shm_gpu_jobs *jobs = &conn->gpu_jobs;
-	int ret = gv_shm_prepare_tx(conn);
-
-	if (ret)
-		return ret;
-	if (jobs->posted - jobs->retired == SHM_GPU_JOBS) {
-		jobs->wants_room = true;
-		return -EAGAIN;
-	}
-
-	struct shm_gpu_job *job = &conn->tx->gpu_jobs[jobs->posted % SHM_GPU_JOBS];
-	struct gv_remote target = { (uintptr_t)to->addr, job->to_key };
-
-	if (gv_gpu_export(to, &gpu_of(conn)->memo, job->to_key, &target.key_len) ||
-	    !gv_gpu_can_be_mapped(&target))
-		return -EOPNOTSUPP;
-	job->to = target.addr;
-	job->from = read->from = from->addr;
-	job->len = to->len;
-	atomic_store_explicit(&job->state, SHM_GPU_POSTED, memory_order_release);
 	read->to = *to;
+	read->from = from->addr;
 	memcpy(read->key, from->key, sizeof(read->key));
-	jobs->reads[jobs->posted++ % SHM_GPU_JOBS] = read;
-	atomic_store_explicit(&conn->tx->gpu_jobs_posted, jobs->posted, memory_order_release);
-	shm_set_busy(conn, SHM_AWAITS_PUSHES);
-	return 0;
+
+	int ret = gv_shm_prepare_tx(read->conn) ?: post_job(read, to);
+
+	if (ret == -EOPNOTSUPP && read->patience == PATIENCE_TO_STAGE && to->len >= VIA_ROOM_FROM)
+		return post_job_via_room(read);
+	return ret;
 }
 
 int gv_shm_read_gpu(struct shm_conn *conn, const struct gv_span *to, const struct gv_remote *from,
@@ -171,19 +233,18 @@ int gv_shm_read_gpu(struct shm_conn *conn, const struct gv_span *to, const struc
 	if (!read)
 		return -EOPNOTSUPP;
 	read->done = done;
+	read->via.len = 0;
 	read->patience = patience_for(conn, to, from);
 
-	int ret = read->patience ? post_job(read, to, from) : -EOPNOTSUPP;
+	int ret = read->patience ? ask_peer(read, to, from) : -EOPNOTSUPP;
 
 	if (ret == -EOPNOTSUPP)
 		ret = pull(read, to, from);
-	if (ret) {
-		gpu_of(conn)->memo.size = 0;
-		gv_pool_put(&gpu_of(conn)->copies, read);
-		return ret;
-	}
-	conn->gpu_reads++;
-	return 0;
+	if (ret)
+		close_read(read);
+	else
+		conn->gpu_reads++;
+	return ret;
 }
 
 static bool is_ending(const struct shm_conn *conn)
@@ -220,33 +281,50 @@ static void announce_jobs(struct shm_conn *conn, uint64_t now)
 		jobs->unserved_since = now;
 }
 
-void gv_shm_await_pushes(struct shm_conn *conn)
+static void retire_job(struct shm_gpu_copy *read, bool pushed)
+{
+	const struct gv_remote from = { read->from, read->key, sizeof(read->key) };
+
+	if (pushed && !read->via.len)
+		finish_read(read, false);
+	else if (is_ending(read->conn) ||
+		 (pushed ? empty_room(read) : pull(read, &read->to, &from)))
+		finish_read(read, true);
+}
+
+static void retire_jobs(struct shm_conn *conn, uint64_t now)
 {
 	struct shm_gpu_jobs *jobs = &conn->gpu_jobs;
 	const bool ending = is_ending(conn);
-	const uint64_t now = gv_now();
 
-	if (jobs->announced != jobs->posted)
-		announce_jobs(conn, now);
 	for (const uint32_t posted = jobs->posted; jobs->retired != posted;) {
 		struct shm_gpu_copy *read = jobs->reads[jobs->retired % SHM_GPU_JOBS];
 		const uint32_t state =
 			settle_oldest(conn, ending || now - jobs->unserved_since > read->patience);
-		const struct gv_remote from = { read->from, read->key, sizeof(read->key) };
 
 		if (state == SHM_GPU_CLAIMED || state == SHM_GPU_DONE)
 			jobs->unserved_since = now;
 		if (state == SHM_GPU_POSTED || state == SHM_GPU_CLAIMED)
 			return;
 		jobs->retired++;
-		if (jobs->wants_room)
-			shm_link_of(conn->base.link)->owner.upcalls->ready(conn->base.peer);
-		jobs->wants_room = false;
-		if (state == SHM_GPU_DONE || ending || pull(read, &read->to, &from))
-			finish_read(read, state != SHM_GPU_DONE);
+		retire_job(read, state == SHM_GPU_DONE);
 	}
 	jobs->unserved_since = 0;
-	if (jobs->retired == jobs->posted)
+}
+
+void gv_shm_await_pushes(struct shm_conn *conn)
+{
+	struct shm_gpu_jobs *jobs = &conn->gpu_jobs;
+	const uint64_t now = gv_now();
+
+	if (jobs->announced != jobs->posted)
+		announce_jobs(conn, now);
+	retire_jobs(conn, now);
+	if (jobs->wants_room) {
+		jobs->wants_room = false;
+		shm_link_of(conn->base.link)->owner.upcalls->ready(conn->base.peer);
+	}
+	if (jobs->retired == jobs->posted && !jobs->wants_room)
 		shm_clear_busy(conn, SHM_AWAITS_PUSHES);
 }
 

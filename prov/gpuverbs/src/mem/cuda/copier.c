@@ -8,6 +8,8 @@
 #include "base/pool.h"
 #include "mem/cuda/sweeper.h"
 
+#define ROOM_SIZE (32 * GV_MIB)
+
 struct gv_copier {
 	struct gv_pool copies;
 	struct gv_cu_lane *lanes;
@@ -63,6 +65,7 @@ void gv_copier_close(struct gv_copier *copier)
 		gv_cu_lane_abort(lane);
 		report_finished(copier, lane, false);
 		gv_cu_drop_imports(lane->gpu, true);
+		lane->room.used = lane->room.takers = 0;
 		gv_cu_lane_close(lane);
 	}
 	gv_pool_close(&copier->copies);
@@ -178,6 +181,36 @@ int gv_copier_push(struct gv_copier *copier, const struct gv_span *from, const s
 {
 	return start(copier, &(struct gv_cu_copy){ .local = *from, .pushes = true, .done = done },
 		     to);
+}
+
+int gv_copier_take_room(struct gv_copier *copier, struct gv_gpu *gpu, size_t len,
+			struct gv_span *room)
+{
+	struct gv_cu_lane *lane = lane_for(copier, gpu);
+	struct gv_cu_visit visit;
+
+	if (lane && !lane->room.base && !gv_cu_enter(gpu, &visit)) {
+		if (gv_cu.cuMemAlloc(&lane->room.base, ROOM_SIZE))
+			lane->room.base = 0;
+		gv_cu_leave(&visit);
+	}
+	if (!lane || !lane->room.base)
+		return -EOPNOTSUPP;
+	len = gv_min(len, ROOM_SIZE);
+	if (len > ROOM_SIZE - lane->room.used)
+		return -EAGAIN;
+	*room = (struct gv_span){ (char *)lane->room.base + lane->room.used, len, gpu, NULL };
+	lane->room.used += gv_align_up(len, GV_TILE);
+	lane->room.takers++;
+	return 0;
+}
+
+void gv_copier_return_room(struct gv_copier *copier, const struct gv_span *room)
+{
+	struct gv_cu_lane *lane = lane_for(copier, room->gpu);
+
+	if (!--lane->room.takers)
+		lane->room.used = 0;
 }
 
 void gv_copier_progress(struct gv_copier *copier)

@@ -85,6 +85,10 @@ struct gv_cu_lane {
 	struct gv_cu_launcher launcher;
 	struct gv_cu_relay relay;
 	struct gv_cu_copies finished;
+	struct gv_cu_room {
+		CUdeviceptr base;    /* 0 until needed */
+		size_t used, takers; /* it is used from its start again when all have left */
+	} room;
 	struct gv_cu_lane *next;
 };
 
