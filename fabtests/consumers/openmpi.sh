@@ -16,6 +16,13 @@ job_passes() {
 	run_ranks "$1" "$2" ./job "${@:3}"
 }
 
+# Windows go through a second endpoint, btl/ofi's, which needs true delivery completion.
+windows_pass() {
+	local openmpi=("${openmpi[@]/#self/self,ofi}")
+	openmpi=("${openmpi[@]/#^ucx/rdma}")
+	job_passes "$1" 3 windows
+}
+
 hpcc_succeeds() {
 	rm -f hpccoutf.txt
 	cp "$here/hpccinf.txt" . && run_ranks "$1" 4 hpcc || return
@@ -31,6 +38,7 @@ for bed; do
 	check_unless "$why" "$bed: point-to-point and collectives on 3 ranks" \
 		job_passes "$bed" 3 point-to-point collectives
 	check_unless "$why" "$bed: all-to-all on 12 ranks" job_passes "$bed" 12 all-to-all
+	check_unless "$why" "$bed: windows through osc/rdma and btl/ofi" windows_pass "$bed"
 	check_unless "${why:-$(why_missing hpcc)}" "$bed: hpcc on 4 ranks" hpcc_succeeds "$bed"
 done
 finish

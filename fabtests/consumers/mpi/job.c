@@ -14,6 +14,8 @@ static const struct part {
 	{ "point-to-point", run_point_to_point },
 	{ "collectives", run_collectives },
 	{ "all-to-all", run_all_to_all },
+	{ "windows", run_windows },
+	{ "compare-and-swap", run_compare_and_swap },
 	{ "speed", run_speed },
 };
 
@@ -69,7 +71,9 @@ static const struct part *find_part(const char *name)
 	for (size_t i = 0; i < COUNT(parts); i++)
 		if (strcmp(name, parts[i].name) == 0)
 			return &parts[i];
-	abort_job(name, "not point-to-point, collectives, all-to-all or speed");
+	abort_job(
+		name,
+		"not point-to-point, collectives, all-to-all, windows, compare-and-swap or speed");
 }
 
 int main(int argc, char **argv)

@@ -26,4 +26,6 @@ void *allocate(size_t len);
 void run_point_to_point(void);
 void run_collectives(void);
 void run_all_to_all(void);
+void run_windows(void);
+void run_compare_and_swap(void);
 void run_speed(void);
