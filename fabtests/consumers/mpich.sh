@@ -23,9 +23,10 @@ job_passes() {
 	run_job "$1" "$2" "$GV_MPICH/bin/mpiexec" -launcher fork -iface lo -n "$2" ./job "${@:3}"
 }
 
-with_provider_keys() {
-	MPIR_CVAR_CH4_OFI_ENABLE_MR_PROV_KEY=1 MPIR_CVAR_CH4_OFI_ENABLE_MR_VIRT_ADDRESS=1 \
-		MPIR_CVAR_CH4_OFI_ENABLE_MR_ALLOCATED=1 job_passes "$@"
+# Unasked, MPICH 5.0.2 takes provider keys.
+with_caller_keys() {
+	MPIR_CVAR_CH4_OFI_ENABLE_MR_PROV_KEY=0 MPIR_CVAR_CH4_OFI_ENABLE_MR_VIRT_ADDRESS=0 \
+		MPIR_CVAR_CH4_OFI_ENABLE_MR_ALLOCATED=0 job_passes "$@"
 }
 
 (($#)) || set -- shm mlx5 verbs
@@ -35,7 +36,7 @@ for bed; do
 	check_unless "$why" "$bed: point-to-point on 2 ranks" job_passes "$bed" 2 point-to-point
 	check_unless "$why" "$bed: collectives on 4 ranks" job_passes "$bed" 4 collectives all-to-all
 	check_unless "$why" "$bed: windows on 3 ranks" job_passes "$bed" 3 windows compare-and-swap
-	check_unless "$why" "$bed: windows with provider keys" \
-		with_provider_keys "$bed" 3 windows compare-and-swap
+	check_unless "$why" "$bed: windows with caller keys" \
+		with_caller_keys "$bed" 3 windows compare-and-swap
 done
 finish
