@@ -202,7 +202,7 @@ TEST(sender_sleeps_on_a_full_channel, 2, HOST_ONLY, .gpuverbs_only = true)
 static void outlive_the_target(enum way way)
 {
 	/* A NIC resends for 8 s by default, and for 1 s with this. */
-	if (!on_bed("rxe siw"))
+	if (!on_bed("rxe"))
 		setenv("FI_GPUVERBS_ACK_TIMEOUT", "15", 1);
 
 	struct waiter waiter = waiter_open(way, (struct config){ .caller_keys = true });

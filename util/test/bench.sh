@@ -41,6 +41,11 @@ one_corrupted() {
 	CORRUPT_ONLY=40 corrupted --check-all
 }
 
+sums_corrupted() {
+	FI_PROVIDER_PATH=$GV_BUILD/prov/gpuverbs/.libs FI_GPUVERBS_LINKS=shm \
+		corrupted --provider gpuverbs --operations atomic
+}
+
 reads_sizes_as_typed() {
 	"${bench[@]}" -p ' SHM ' -o 'Tagged,' -m ' Host' -s ' 0, 1k,,2 KiB ' |
 		awk '!/^#/ { print $1 }' | diff - <(printf '%s\n' 0 1024 2048)
@@ -67,8 +72,7 @@ check "values may have any case, spaces and empty items" reads_sizes_as_typed
 
 check "a wrong byte fails the run" fails_with "wrong byte at offset 12 of 13" corrupted
 check "--check-all finds a single wrong message" fails_with "wrong byte at offset 12" one_corrupted
-check "a wrong sum fails the run" fails_with "left a wrong sum" \
-	corrupted --provider tcp --operations atomic
+check "a wrong sum fails the run" fails_with "left a wrong sum" sums_corrupted
 
 refuses "'--fast'" --fast
 refuses "'--sizes' requires an argument" --sizes
