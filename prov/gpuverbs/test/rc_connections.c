@@ -385,3 +385,20 @@ TEST(a_killed_peer_is_lost_if_awaited)
 	CHECK(peer->err == -EHOSTUNREACH || (a->port->by_cm && peer->err == -ECONNRESET));
 	CHECK(gv_now() - start < 10 * GV_SECOND);
 }
+
+TEST(a_forked_child_closes_nothing_of_its_parent)
+{
+	struct node *a = node_open(), *b = node_open();
+	struct peer *ab = node_join(a, b);
+	uint64_t start = gv_now();
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		node_close(a);
+		_exit(EXIT_SUCCESS);
+	}
+	CHECK(waitpid(child, &status, 0) == child && !status);
+	CHECK(gv_now() - start < 3 * GV_SECOND); /* it waited for no goodbye */
+	exchange(ab, b);
+}

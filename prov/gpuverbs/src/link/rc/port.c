@@ -127,6 +127,7 @@ static int open_device(struct gv_port *port, struct ibv_device *device)
 		.registrar = { add_registration, remove_registration },
 		.connectx = gv_mlx5_drives(device),
 		.iwarp = device->transport_type == IBV_TRANSPORT_IWARP,
+		.opener = getpid(),
 	};
 	port->by_cm = port->iwarp || gv_settings.rdma_cm;
 	snprintf(port->name, sizeof(port->name), "%s", ibv_get_device_name(device));
@@ -326,8 +327,15 @@ free_port:
 	return ret;
 }
 
+bool gv_port_is_inherited(const struct gv_port *port)
+{
+	return port->opener != getpid();
+}
+
 void gv_port_close(struct gv_port *port)
 {
+	if (gv_port_is_inherited(port))
+		return;
 	gv_port_close_shuttle(port);
 	ibv_dealloc_pd(port->pd);
 	ibv_close_device(port->context);

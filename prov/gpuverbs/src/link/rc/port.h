@@ -16,7 +16,11 @@ struct gv_port {
 	bool by_cm; /* connects through rdma_cm, and keeps to what iWARP can do */
 	char name[80];
 	struct gv_shuttle *shuttle; /* or NULL; under the domain's lock */
+	pid_t opener;
 };
+
+/* The child of a fork shares the device's descriptor, and would destroy its parent's objects. */
+bool gv_port_is_inherited(const struct gv_port *port);
 
 void gv_port_close_shuttle(struct gv_port *port);
 

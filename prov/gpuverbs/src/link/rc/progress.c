@@ -117,6 +117,8 @@ void gv_rc_close(struct gv_link *link)
 	struct gv_rc *rc = gv_rc_of(link);
 	struct gv_rc_conn *conn;
 
+	if (gv_port_is_inherited(rc->port))
+		return;
 	rc->closing = true;
 	gv_broker_turn_away(&rc->broker);
 	say_goodbyes(rc);
