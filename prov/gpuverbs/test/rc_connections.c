@@ -402,3 +402,31 @@ TEST(a_forked_child_closes_nothing_of_its_parent)
 	CHECK(gv_now() - start < 3 * GV_SECOND); /* it waited for no goodbye */
 	exchange(ab, b);
 }
+
+static struct gv_conn *dropped;
+
+static void drop_again(struct gv_done *done, int err)
+{
+	dropped->link->ops->drop(dropped, err);
+}
+
+TEST(a_call_for_a_lane_times_out_after_its_connection)
+{
+	struct node *a = open_meddled(), *b = open_meddled();
+	struct peer *ab = node_join(a, b);
+	struct gv_done done = { drop_again };
+
+	gv_settings.connect_timeout = 1;
+	meddler.seen = 0;
+	meddler.lose = ~0U;
+	dropped = ab->conn;
+	CHECK(!a->link->ops->prove(dropped, &done));
+
+	/* The callback puts the end off until the next poll, which comes after the timeout. */
+	a->link->ops->drop(dropped, -EPROTO);
+	a->link->ops->progress(a->link);
+	CHECK(ab->conn);
+	usleep(1500 * 1000);
+	POLL_UNTIL(!ab->conn);
+	CHECK(ab->err == -EPROTO);
+}

@@ -174,12 +174,12 @@ void gv_broker_fail(struct gv_broker *broker, struct gv_party *party, int err)
 {
 	struct gv_pair *packets = party->pairs[GV_PACKETS];
 
-	if (party->err)
-		return;
-	party->err = err;
 	for (int role = 0; role < GV_ROLES; role++)
 		if (party->pairs[role])
 			gv_broker_stop_calling(party->pairs[role]);
+	if (party->err)
+		return;
+	party->err = err;
 	if (party->known || !packets) {
 		gv_broker_post_news(broker, party);
 		return;
