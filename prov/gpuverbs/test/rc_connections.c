@@ -430,3 +430,19 @@ TEST(a_call_for_a_lane_times_out_after_its_connection)
 	POLL_UNTIL(!ab->conn);
 	CHECK(ab->err == -EPROTO);
 }
+
+/* On RoCE the service thread holds its lock for a second while it seeks a host that is down. */
+TEST(packets_do_not_wait_for_the_service_thread)
+{
+	struct node *a = node_open(), *b = node_open();
+	struct peer *ab = node_join(a, b);
+	struct gv_rc *rc = gv_rc_of(a->link);
+
+	poll_for(100 * GV_MS);
+	a->asleep = true;
+	POLL_UNTIL(atomic_load(&rc->mail) & GV_MAIL_TICK);
+	a->asleep = false;
+	gv_service_lock();
+	exchange(ab, b);
+	gv_service_unlock();
+}

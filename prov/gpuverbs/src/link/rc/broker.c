@@ -276,7 +276,8 @@ static void on_alarm(struct gv_watch *watch)
 		retry(broker, pair, now);
 	if (now >= broker->next_tick) {
 		broker->next_tick = now + TICK;
-		send_mail(broker, GV_MAIL_TICK);
+		send_mail(broker,
+			  GV_MAIL_TICK | (LIST_EMPTY(&broker->retired) ? 0 : GV_MAIL_SWEEP));
 	}
 
 	uint64_t next = broker->next_tick;

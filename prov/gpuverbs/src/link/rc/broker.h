@@ -11,7 +11,8 @@
 #include "base/service.h"
 #include "link/rc/pair.h"
 
-enum { GV_MAIL_NEWS = 1, GV_MAIL_TICK = 2 };
+/* A tick asks for a sweep only if need be, since a handshake may hold the lock for long. */
+enum { GV_MAIL_NEWS = 1, GV_MAIL_TICK = 2, GV_MAIL_SWEEP = 4 };
 
 /* A remote endpoint with which there is, or is about to be, a connection. */
 struct gv_party {

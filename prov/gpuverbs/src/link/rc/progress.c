@@ -13,12 +13,13 @@
 
 enum { COMPLETIONS_PER_PROGRESS = 32 };
 
-static void tick(struct gv_rc *rc)
+static void tick(struct gv_rc *rc, bool sweeps)
 {
 	struct gv_rc_conn *conn;
 
 	rc->backend->receive(rc, rc->recv_entries);
-	gv_broker_sweep(&rc->broker);
+	if (sweeps)
+		gv_broker_sweep(&rc->broker);
 	LIST_FOREACH(conn, &rc->conns, all)
 		gv_conn_tick(conn);
 	gv_queue_feed_starved(rc);
@@ -31,7 +32,7 @@ static GV_COLD void take_mail(struct gv_rc *rc)
 	if (mail & GV_MAIL_NEWS)
 		gv_conn_take_news(rc);
 	if (mail & GV_MAIL_TICK)
-		tick(rc);
+		tick(rc, mail & GV_MAIL_SWEEP);
 }
 
 static void end_loopback(struct gv_rc *rc)
