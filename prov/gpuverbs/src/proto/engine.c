@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sched.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "link/rc/rc.h"
@@ -55,6 +56,7 @@ int gv_engine_open(struct gv_engine *engine, struct gv_port *port, struct gv_reg
 	unbind(engine);
 	engine->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	engine->cache = cache;
+	engine->opener = getpid();
 
 	if (gv_matcher_open(&engine->matchers[0]) || gv_matcher_open(&engine->matchers[1]) ||
 	    gv_index_open(&engine->transfers))
@@ -111,7 +113,8 @@ void gv_engine_close(struct gv_engine *engine)
 	unbind(engine);
 	gv_ops_drop_triggered(engine, NULL);
 	gv_recv_cancel(engine, NULL);
-	while (owes_anything(engine) && gv_now() < deadline) {
+	/* The child of a fork must leave its parent's links alone. */
+	while (engine->opener == getpid() && owes_anything(engine) && gv_now() < deadline) {
 		gv_engine_progress(engine);
 		sched_yield();
 	}

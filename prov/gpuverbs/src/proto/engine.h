@@ -62,6 +62,7 @@ struct gv_engine {
 	bool names_sources; /* FI_SOURCE */
 	struct gv_name name;
 	struct gv_regcache *cache;
+	pid_t opener;
 	struct gv_counter uncounted;
 	struct gv_link_traffic {
 		bool used;
