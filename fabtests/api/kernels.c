@@ -217,10 +217,11 @@ static void add_beside(CUresult (*start_kernel)(CUdeviceptr counter))
 	struct buffer counter = { .data = gpu_alloc(sizeof(uint64_t)), .len = sizeof(uint64_t) };
 	struct fi_rma_iov mine = { (uintptr_t)counter.data }, all[MAX_RANKS];
 	uint64_t one = 1, value = 0;
+	struct fid_mr *mr;
 
 	gpu_write(counter.data, &value, sizeof(value));
-	must(buffer_register(ep, &counter, FI_REMOTE_READ | FI_REMOTE_WRITE, 1, &counter.mr));
-	mine.key = fi_mr_key(counter.mr);
+	must(buffer_register(ep, &counter, FI_REMOTE_READ | FI_REMOTE_WRITE, 1, &mr));
+	mine.key = fi_mr_key(mr);
 	if (rank == RECEIVER && start_kernel)
 		must(start_kernel((uintptr_t)counter.data));
 	allgather(&mine, all, sizeof(mine));
@@ -238,7 +239,7 @@ static void add_beside(CUresult (*start_kernel)(CUdeviceptr counter))
 	check(added >= 0);
 	gpu_read(&value, counter.data, sizeof(value));
 	check_eq(value, rank == RECEIVER ? ADDS + added : 0);
-	must(fi_close(&counter.mr->fid));
+	must(fi_close(&mr->fid));
 	close_for_stats(ep);
 }
 

@@ -31,6 +31,14 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+			     size_t count)
+{
+	ENTER(NEEDS_INIT);
+	*node = (CUgraphNode)graph;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuGraphDestroy(CUgraph graph)
 {
 	ENTER(NEEDS_INIT);

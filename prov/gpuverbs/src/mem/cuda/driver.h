@@ -22,6 +22,7 @@
 	X(cuEventQuery)                   \
 	X(cuEventRecord)                  \
 	X(cuGetErrorName)                 \
+	X(cuGraphAddEmptyNode)            \
 	X(cuGraphCreate)                  \
 	X(cuGraphDestroy)                 \
 	X(cuIpcCloseMemHandle)            \

@@ -41,11 +41,13 @@ static unsigned long number_of(CUgraph graph)
 static unsigned long take_graph_number(void)
 {
 	CUgraph graph;
+	CUgraphNode node;
 
 	if (gv_cu.cuGraphCreate(&graph, 0))
 		return 0;
 
-	const unsigned long number = number_of(graph);
+	const unsigned long number =
+		gv_cu.cuGraphAddEmptyNode(&node, graph, NULL, 0) ? 0 : number_of(graph);
 
 	gv_cu.cuGraphDestroy(graph);
 	return number;

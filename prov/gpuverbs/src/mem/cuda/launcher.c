@@ -29,6 +29,16 @@ static bool needs_check(const struct gv_cu_launcher *launcher)
 }
 
 /* A batch that ends behind a shut gate may have skipped tiles. */
+static void land(struct gv_cu_lane *lane, struct gv_cu_flight *flight)
+{
+	const bool is_whole = lane->launcher.gate.is_open;
+	struct gv_cu_copies *next = is_whole ? &lane->finished : &lane->relay.waiting;
+
+	STAILQ_CONCAT(next, &flight->copies);
+	if (is_whole)
+		gv_gpu_stats.kernel_bytes += flight->bytes;
+}
+
 bool gv_cu_launcher_reap(struct gv_cu_lane *lane)
 {
 	struct gv_cu_launcher *launcher = &lane->launcher;
@@ -39,12 +49,7 @@ bool gv_cu_launcher_reap(struct gv_cu_lane *lane)
 		if (!STAILQ_EMPTY(&flight->copies) &&
 		    !gv_cu_gate_has_ended(&launcher->gate, launcher->reaped + 1))
 			break;
-		if (launcher->gate.is_open) {
-			STAILQ_CONCAT(&lane->finished, &flight->copies);
-			gv_gpu_stats.kernel_bytes += flight->bytes;
-		} else {
-			STAILQ_CONCAT(&lane->relay.waiting, &flight->copies);
-		}
+		land(lane, flight);
 		launcher->reaped++;
 		restart_clock(launcher);
 	}
