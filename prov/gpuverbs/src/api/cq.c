@@ -1,11 +1,15 @@
 #include "api/cq.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "api/eq.h"
 #include "base/log.h"
+
+/* Some tens of microseconds of polling. */
+enum { EMPTY_READS_PER_YIELD = 2048 };
 
 static GV_INLINE ssize_t take(struct gv_cq *cq, char *to, size_t count, fi_addr_t *sources,
 			      size_t entry_size)
@@ -38,6 +42,22 @@ static GV_INLINE bool should_progress(struct gv_cq *cq, size_t count)
 	return gv_completions_empty(&cq->completions) || !count || !(++cq->reads_served % 16);
 }
 
+/* Where ranks outnumber processors, the peer that we wait for may be waiting for ours. */
+static GV_INLINE bool should_yield(struct gv_cq *cq, ssize_t taken)
+{
+	if (taken != -FI_EAGAIN) {
+		cq->empty_reads = 0;
+		return false;
+	}
+	return !(++cq->empty_reads % EMPTY_READS_PER_YIELD);
+}
+
+static GV_COLD ssize_t yield(void)
+{
+	sched_yield();
+	return -FI_EAGAIN;
+}
+
 static GV_NOINLINE ssize_t read_from(struct fid_cq *fid, void *buf, size_t count,
 				     fi_addr_t *sources)
 {
@@ -48,9 +68,10 @@ static GV_NOINLINE ssize_t read_from(struct fid_cq *fid, void *buf, size_t count
 		gv_engines_progress(&cq->engines);
 
 	ssize_t ret = take(cq, buf, count, sources, cq->entry_size);
+	bool yields = should_yield(cq, ret);
 
 	gv_domain_unlock(cq->waitable.domain);
-	return ret;
+	return yields ? yield() : ret;
 }
 
 static GV_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t entry_size)
@@ -61,7 +82,10 @@ static GV_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count,
 		return read_from(fid, buf, count, NULL);
 	if (should_progress(cq, count))
 		gv_engine_progress(cq->engines.at[0]);
-	return take(cq, buf, count, NULL, entry_size);
+
+	ssize_t ret = take(cq, buf, count, NULL, entry_size);
+
+	return should_yield(cq, ret) ? yield() : ret;
 }
 
 static ssize_t read_contexts(struct fid_cq *fid, void *buf, size_t count)

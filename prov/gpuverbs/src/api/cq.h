@@ -8,6 +8,7 @@ struct gv_cq {
 	struct gv_engines engines; /* that reading it drives */
 	size_t entry_size;
 	unsigned reads_served; /* from entries that were waiting */
+	unsigned empty_reads;  /* in a row */
 	struct fi_ops_cq ops;
 	struct gv_waitable waitable;
 	unsigned users;
