@@ -25,20 +25,25 @@ struct type {
 	void (*store)(void *bytes, struct value value);
 };
 
-#define EACH_TYPE(X)                                                                              \
-	X(FI_INT8, int8_t, SIGNED, bits)                                                          \
-	X(FI_UINT8, uint8_t, UNSIGNED, bits) X(FI_INT16, int16_t, SIGNED, bits) X(                \
-		FI_UINT16, uint16_t, UNSIGNED,                                                    \
-		bits) X(FI_INT32, int32_t, SIGNED, bits) X(FI_UINT32, uint32_t, UNSIGNED, bits)   \
-		X(FI_INT64, int64_t, SIGNED, bits) X(FI_UINT64, uint64_t, UNSIGNED,               \
-						     bits) X(FI_INT128, __int128_t, SIGNED, bits) \
-			X(FI_UINT128, __uint128_t, UNSIGNED, bits) X(                             \
-				FI_FLOAT, float, REAL, number) X(FI_DOUBLE, double, REAL, number) \
-				X(FI_LONG_DOUBLE, long double, REAL,                              \
-				  number) X(FI_FLOAT_COMPLEX, float complex, COMPLEX, number)     \
-					X(FI_DOUBLE_COMPLEX, double complex, COMPLEX, number)     \
-						X(FI_LONG_DOUBLE_COMPLEX, long double complex,    \
-						  COMPLEX, number)
+/* clang-format off */
+#define EACH_TYPE(X) \
+	X(FI_INT8, int8_t, SIGNED, bits) \
+	X(FI_UINT8, uint8_t, UNSIGNED, bits) \
+	X(FI_INT16, int16_t, SIGNED, bits) \
+	X(FI_UINT16, uint16_t, UNSIGNED, bits) \
+	X(FI_INT32, int32_t, SIGNED, bits) \
+	X(FI_UINT32, uint32_t, UNSIGNED, bits) \
+	X(FI_INT64, int64_t, SIGNED, bits) \
+	X(FI_UINT64, uint64_t, UNSIGNED, bits) \
+	X(FI_INT128, __int128_t, SIGNED, bits) \
+	X(FI_UINT128, __uint128_t, UNSIGNED, bits) \
+	X(FI_FLOAT, float, REAL, number) \
+	X(FI_DOUBLE, double, REAL, number) \
+	X(FI_LONG_DOUBLE, long double, REAL, number) \
+	X(FI_FLOAT_COMPLEX, float complex, COMPLEX, number) \
+	X(FI_DOUBLE_COMPLEX, double complex, COMPLEX, number) \
+	X(FI_LONG_DOUBLE_COMPLEX, long double complex, COMPLEX, number)
+/* clang-format on */
 
 #define DEFINE_ACCESS(name, c_type, class, member)                \
 	static struct value load_##name(const void *bytes)        \

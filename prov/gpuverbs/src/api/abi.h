@@ -10,6 +10,9 @@
 
 #include "base/compiler.h"
 
+/* Our address format and protocol. 2.x no longer names the top bit, FI_PROV_SPECIFIC. */
+#define GV_OWN_FORMAT (1U << 31 | 0x6776)
+
 /* fi_getinfo() flags. The core sets the first when it looks for something to layer on. */
 #define GV_CORE_PROVIDERS_ONLY (UINT64_C(1) << 59)
 

@@ -4,7 +4,7 @@ size_t gv_address_size(uint32_t format)
 {
 	switch (format) {
 	case FI_FORMAT_UNSPEC:
-	case GV_ADDR_NATIVE:
+	case GV_OWN_FORMAT:
 		return sizeof(struct gv_name);
 	case FI_SOCKADDR:
 	case FI_SOCKADDR_IN:

@@ -7,8 +7,6 @@
 #include "api/abi.h"
 #include "link/contact.h"
 
-#define GV_ADDR_NATIVE (FI_PROV_SPECIFIC | 0x6776)
-
 /* The size of an address, or 0 for a format that is not served. */
 size_t gv_address_size(uint32_t format);
 

@@ -20,6 +20,10 @@
  */
 #define ON_REQUEST (FI_RMA_EVENT | FI_REMOTE_COMM)
 
+#define ALWAYS                                                                                  \
+	(KINDS | MESSAGE_MODIFIERS | RMA_MODIFIERS | FI_FENCE | FI_TRIGGER | FI_DIRECTED_RECV | \
+	 FI_MULTI_RECV | FI_SOURCE | FI_LOCAL_COMM)
+
 enum { QUEUE_SIZE = 4096, MANY = 65536 };
 
 static void set_caps(struct fi_info *info, uint64_t caps)
@@ -59,7 +63,7 @@ void gv_attributes_offer(struct fi_info *info, bool has_port)
 					      .size = QUEUE_SIZE,
 					      .iov_limit = GV_IOV_MAX };
 	*info->ep_attr = (struct fi_ep_attr){ .type = FI_EP_RDM,
-					      .protocol = FI_PROV_SPECIFIC | 0x6776,
+					      .protocol = GV_OWN_FORMAT,
 					      .protocol_version = GV_WIRE_VERSION,
 					      .max_msg_size = GV_MESSAGE_MAX,
 					      .max_order_raw_size = GV_MESSAGE_MAX,
@@ -69,8 +73,7 @@ void gv_attributes_offer(struct fi_info *info, bool has_port)
 					      .tx_ctx_cnt = 1,
 					      .rx_ctx_cnt = 1 };
 	offer_domain(info->domain_attr);
-	set_caps(info, ((TX_CAPS | RX_CAPS | REACH) & ~ON_REQUEST & ~FI_HMEM) |
-			       (has_port ? FI_REMOTE_COMM : 0) | (gv_gpu_load() ? FI_HMEM : 0));
+	set_caps(info, ALWAYS | (has_port ? FI_REMOTE_COMM : 0) | (gv_gpu_load() ? FI_HMEM : 0));
 }
 
 static bool at_most(const char *name, uint64_t asked, uint64_t limit)

@@ -49,7 +49,7 @@ static bool choose_in_format(struct addresses *addresses, uint32_t format, const
 static bool choose_addresses(struct addresses *addresses, const char *node, const char *service,
 			     uint64_t flags, const struct fi_info *hints)
 {
-	uint32_t format = hints && hints->addr_format ? hints->addr_format : GV_ADDR_NATIVE;
+	uint32_t format = hints && hints->addr_format ? hints->addr_format : GV_OWN_FORMAT;
 
 	if (!gv_address_size(format)) {
 		gv_info("the hints ask for an address format other than gpuverbs' own and IP's");

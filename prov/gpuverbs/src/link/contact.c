@@ -14,9 +14,9 @@ static const uint8_t mapped_prefix[12] = { [10] = 0xff, [11] = 0xff };
 
 bool gv_contact_from_sockaddr(struct gv_name *contact, const void *sockaddr)
 {
-	union gv_sockaddr from;
+	union gv_sockaddr from = { 0 };
 
-	memcpy(&from.v4, sockaddr, sizeof(from.v4));
+	memcpy(&from, sockaddr, sizeof(from.v4));
 	*contact = (struct gv_name){ .version = GV_WIRE_VERSION,
 				     .lid = ntohs(from.v4.sin_port),
 				     .qpn = GV_CONTACT_MARK };
@@ -68,9 +68,9 @@ int gv_contact_look_up(struct gv_name *contact, const char *node, const char *se
 		return -EADDRNOTAVAIL;
 	}
 	/* Both ends must choose alike, and IPv4 is the more widely routed. */
-	for (chosen = found; chosen && chosen->ai_family != AF_INET;)
+	for (chosen = found; chosen->ai_family != AF_INET && chosen->ai_next;)
 		chosen = chosen->ai_next;
-	gv_contact_from_sockaddr(contact, (chosen ? chosen : found)->ai_addr);
+	gv_contact_from_sockaddr(contact, (chosen->ai_family == AF_INET ? chosen : found)->ai_addr);
 	freeaddrinfo(found);
 	return 0;
 }

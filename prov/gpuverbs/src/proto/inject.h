@@ -16,19 +16,19 @@ static inline bool gv_injects_are_watched(const struct gv_engine *engine)
 }
 
 /* False if nothing was written, and the caller must post an operation. The bytes are the host's. */
-static GV_INLINE bool gv_inject_now(struct gv_engine *engine, fi_addr_t addr, const void *bytes,
-				    size_t len, uint64_t remote, uint64_t packed_key)
+static GV_INLINE bool gv_inject_now(struct gv_engine *engine, fi_addr_t to, const void *bytes,
+				    size_t len, uint64_t addr, uint64_t packed_key)
 {
-	struct gv_peer *peer = gv_peer_known(engine, addr);
+	struct gv_peer *peer = gv_peer_known(engine, to);
 	struct gv_key key;
 
 	if (!peer || !peer->inject || peer->backlog_len || len - 1 >= GV_WRITE_COPY_MAX ||
 	    !gv_key_decode(packed_key, &key) || !(key.access & GV_REMOTE_WRITE) || key.gpu ||
-	    remote > INT64_MAX)
+	    addr > INT64_MAX)
 		return false;
 	if (gv_injects_are_watched(engine) && !peer->injects && !gv_injects_open(peer))
 		return false;
-	if (gv_unlikely(peer->inject(peer->conn, bytes, len, remote + key.bias, key.rkey)))
+	if (gv_unlikely(peer->inject(peer->conn, bytes, len, addr + key.bias, key.rkey)))
 		return false;
 	if (peer->injects)
 		peer->injects->injected++;

@@ -77,8 +77,10 @@ static inline void gv_op_close(struct gv_engine *engine, struct gv_op *op)
 {
 	gv_buffer_close(&op->payload);
 	gv_buffer_close(&op->result);
-	if (gv_unlikely(op->copy))
+	if (gv_unlikely(op->copy)) {
 		free(op->copy);
+		op->copy = NULL;
+	}
 	gv_pool_put(&engine->ops, op);
 }
 

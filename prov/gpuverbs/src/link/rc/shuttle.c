@@ -77,7 +77,7 @@ static int read_and_wait(struct gv_port *port, struct side to, struct side from,
 			   *bad;
 	struct ibv_wc completion = { .status = IBV_WC_GENERAL_ERR };
 
-	if (!ibv_post_send(shuttle->qp, &work, &bad))
+	if (shuttle->qp && !ibv_post_send(shuttle->qp, &work, &bad))
 		while (!ibv_poll_cq(shuttle->cq, 1, &completion))
 			sched_yield();
 	if (completion.status == IBV_WC_SUCCESS)

@@ -282,10 +282,13 @@ void gv_shm_close_all(struct shm_link *link)
 
 	for (struct shm_conn *conn = link->by_id; conn; conn = conn->hh.next)
 		tell_peer(conn, -ESHUTDOWN);
-	while (link->by_id) {
-		while (!gv_shm_abandon_jobs(link->by_id))
+	for (size_t i = 0; i < link->conn_capacity; i++) {
+		struct shm_conn *conn = link->conns[i];
+
+		while (conn && !gv_shm_abandon_jobs(conn))
 			sched_yield();
-		close_conn(link->by_id);
+		if (conn)
+			close_conn(conn);
 	}
 	gv_service_lock();
 	gv_service_unwatch(&link->listener);
