@@ -74,7 +74,7 @@ build() (
 		./config.status --recheck >/dev/null && ./config.status --quiet
 	else
 		../configure | sed -n '/will be built with/,$p'
-	fi && make -s -j "$(nproc)" "$@"
+	fi && make -s -j "$(nproc)" "$@" >/dev/null
 )
 
 # A test that reports a failure also exits with an error, which is not a second failure.
