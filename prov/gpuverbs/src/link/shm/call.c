@@ -6,55 +6,38 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/local.h"
 #include "base/log.h"
 #include "link/shm/state.h"
 
-union descriptors {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(SHM_FDS * sizeof(int))];
-};
+_Static_assert((int)SHM_FDS <= GV_LOCAL_MAX_FDS, "a hello is one message");
 
 /* `channel` is -1 in an answer. */
 static int send_hello(const struct shm_link *link, int socket, int channel)
 {
 	struct shm_hello hello = { .name = *link->owner.name };
 	int fds[SHM_FDS] = { [SHM_FD_HOME] = link->home_fd, [SHM_FD_CHANNEL] = channel };
-	size_t size = (channel < 0 ? SHM_FD_CHANNEL : SHM_FDS) * sizeof(int);
-	union descriptors control = { .space = "" };
-	const struct msghdr message = { .msg_iov = &(struct iovec){ &hello, sizeof(hello) },
-					.msg_iovlen = 1,
-					.msg_control = &control,
-					.msg_controllen = CMSG_SPACE(size) };
+	const struct gv_local_fds with = { fds, channel < 0 ? SHM_FD_CHANNEL : SHM_FDS };
 
 	gv_shm_process_identify(&hello.process, &fds[SHM_FD_LIFELINE]);
-	control.header = (struct cmsghdr){ CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS };
-	memcpy(CMSG_DATA(&control.header), fds, size);
-	return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
+	return gv_local_send(socket, (struct iovec){ &hello, sizeof(hello) }, with, MSG_DONTWAIT);
 }
 
 /* Leaves -1 for each descriptor that did not come. */
 static int receive_hello(int socket, struct shm_hello *hello, int fds[SHM_FDS])
 {
-	union descriptors control;
-	struct msghdr message = { .msg_iov = &(struct iovec){ hello, sizeof(*hello) },
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = CMSG_LEN(SHM_FDS * sizeof(int)) };
-	ssize_t len = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	struct gv_local_fds with = { fds, SHM_FDS };
+	ssize_t len = gv_local_receive(socket, (struct iovec){ hello, sizeof(*hello) }, &with,
+				       MSG_DONTWAIT);
 
 	if (len <= 0)
-		return len < 0 && errno == EAGAIN ? -EAGAIN : -ECONNREFUSED;
-
-	const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-
-	if (header && header->cmsg_type == SCM_RIGHTS)
-		memcpy(fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
+		return len == -EAGAIN ? -EAGAIN : -ECONNREFUSED;
 	if (len != sizeof(*hello) || gv_name_fault(&hello->name)) {
 		gv_warn("refused a local endpoint: %s",
 			gv_name_fault(&hello->name) ?: "its hello has the wrong length");
 		return -EPROTO;
 	}
-	return message.msg_flags & MSG_CTRUNC ? -EMFILE : 0;
+	return with.lost ? -EMFILE : 0;
 }
 
 static int adopt_hello(struct shm_call *call, const struct shm_hello *hello, int fds[SHM_FDS])
@@ -130,16 +113,6 @@ static void on_readable(struct gv_watch *watch)
 	gv_shm_hear(gv_container_of(watch, struct shm_call, watch));
 }
 
-static int check_user(int socket, pid_t *pid)
-{
-	struct ucred peer;
-
-	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }))
-		return -errno;
-	*pid = peer.pid;
-	return peer.uid == geteuid() ? 0 : -EACCES;
-}
-
 /* Takes the socket, even when it fails. */
 static struct shm_call *open_call(struct shm_link *link, struct shm_conn *conn, int socket,
 				  pid_t pid)
@@ -187,7 +160,7 @@ static void accept_all(struct gv_watch *listener)
 	pid_t pid = 0;
 
 	while ((socket = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
-		if (check_user(socket, &pid)) {
+		if (gv_local_check_user(socket, &pid)) {
 			gv_warn_once("refused a local connection from another user");
 			close(socket);
 			continue;
@@ -247,7 +220,7 @@ static int greet(struct shm_conn *conn, int socket, pid_t *pid)
 		ret = connect(socket, (struct sockaddr *)&address, len) ? -errno : 0;
 	while (should_retry(ret, started));
 	if (!ret)
-		ret = check_user(socket, pid);
+		ret = gv_local_check_user(socket, pid);
 	if (ret)
 		return ret == -EAGAIN ? -ETIMEDOUT : ret;
 

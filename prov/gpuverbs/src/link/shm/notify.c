@@ -1,8 +1,7 @@
 /* Gets a link's attention. A sleeper is woken by a datagram, which needs no descriptor per peer. */
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/socket.h>
 
+#include "base/local.h"
 #include "link/shm/state.h"
 
 /* Anyone can list sockets, and an id admits its holder through the NIC. This has no easy inverse.
@@ -16,15 +15,9 @@ static uint64_t disguise(uint64_t id)
 	return mixed + id;
 }
 
-/* Abstract addresses vanish with their sockets. */
 socklen_t gv_shm_address(struct sockaddr_un *address, uint64_t id, const char *purpose)
 {
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-
-	int len = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-			   "gpuverbs/%016" PRIx64 "/%s", disguise(id), purpose);
-
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)len);
+	return gv_local_address(address, disguise(id), purpose);
 }
 
 void gv_shm_notify(const struct shm_link *link, struct shm_home *home, uint64_t id, uint64_t news)

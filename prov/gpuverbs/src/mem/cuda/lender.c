@@ -1,14 +1,12 @@
 #include "mem/cuda/lender.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/local.h"
 #include "base/log.h"
 #include "base/thread.h"
 
@@ -19,11 +17,6 @@ struct request {
 	uint64_t addrs[GV_CU_INQUIRY_MAX];
 };
 
-union descriptor {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
-};
-
 static struct {
 	pthread_mutex_t lock;
 	_Atomic uint64_t name;
@@ -31,28 +24,12 @@ static struct {
 	pthread_t thread;
 } lender = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static socklen_t address_of(uint64_t process, struct sockaddr_un *address)
-{
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	return offsetof(struct sockaddr_un, sun_path) + 1 +
-	       snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-			"gpuverbs/%016" PRIx64 "/gpu", process);
-}
-
 static int limit_waits(int socket)
 {
 	const struct timeval patience = { .tv_sec = 1 };
 
 	return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
 	       setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-}
-
-static bool is_our_user(int socket)
-{
-	struct ucred peer;
-
-	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) &&
-	       peer.uid == geteuid();
 }
 
 static CUresult get_ipc_handle(const struct gv_cu_pointer *is, CUipcMemHandle *handle)
@@ -84,21 +61,14 @@ static void lend(int socket, const struct request *request)
 {
 	const struct gv_cu_pointer is = gv_cu_describe(request->addrs[0]);
 	struct gv_cu_loan loan = { .chunk = is.chunk };
-	union descriptor control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
-	struct msghdr message = { .msg_iov = &(struct iovec){ &loan, sizeof(loan) },
-				  .msg_iovlen = 1 };
 
 	if (gv_cu_is_lendable(&is) && is.chunk.id != request->known &&
 	    !gv_cu_check(is.has_ipc ? get_ipc_handle(&is, &loan.handle)
 				    : get_descriptor(&is, &loan.fd),
 			 "share GPU memory"))
 		loan.kind = is.has_ipc ? GV_LOAN_IPC : GV_LOAN_DESCRIPTOR;
-	if (loan.kind == GV_LOAN_DESCRIPTOR) {
-		memcpy(CMSG_DATA(&control.header), &loan.fd, sizeof(loan.fd));
-		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
-	}
-	sendmsg(socket, &message, MSG_NOSIGNAL);
+	gv_local_send(socket, (struct iovec){ &loan, sizeof(loan) },
+		      (struct gv_local_fds){ &loan.fd, loan.kind == GV_LOAN_DESCRIPTOR }, 0);
 	if (loan.kind == GV_LOAN_DESCRIPTOR)
 		close(loan.fd);
 }
@@ -134,7 +104,7 @@ static void *serve(void *unused)
 			usleep(1000);
 			continue;
 		}
-		if (is_our_user(socket) && !limit_waits(socket))
+		if (!gv_local_check_user(socket, NULL) && !limit_waits(socket))
 			answer(socket);
 		close(socket);
 	}
@@ -164,7 +134,7 @@ static void start(void)
 		name = gv_now() << 22 ^ getpid() << 1;
 	name |= 1;
 
-	const socklen_t len = address_of(name, &address);
+	const socklen_t len = gv_local_address(&address, name, "gpu");
 	int fd = lender.listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	int ret = fd < 0 || bind(fd, (struct sockaddr *)&address, len) || listen(fd, SOMAXCONN)
 			  ? -errno
@@ -206,33 +176,34 @@ void gv_cu_lender_stop(void)
 }
 
 static int converse(int socket, uint64_t process, const struct request *request, size_t count,
-		    struct msghdr *answer)
+		    struct iovec answer, struct gv_local_fds with)
 {
 	struct sockaddr_un address;
-	const socklen_t address_len = address_of(process, &address);
+	const socklen_t address_len = gv_local_address(&address, process, "gpu");
 
 	if (limit_waits(socket) ||
 	    TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&address, address_len)))
 		return -errno;
-	if (!is_our_user(socket))
+	if (gv_local_check_user(socket, NULL))
 		return -ECONNREFUSED;
 	if (send(socket, request, (char *)&request->addrs[count] - (char *)request, MSG_NOSIGNAL) <
 	    0)
 		return -errno;
 
-	ssize_t len = TEMP_FAILURE_RETRY(recvmsg(socket, answer, MSG_CMSG_CLOEXEC));
+	ssize_t len = gv_local_receive(socket, answer, &with, 0);
 
-	return len < 0 ? -errno : (size_t)len == answer->msg_iov->iov_len ? 0 : -EPROTO;
+	return len < 0 ? (int)len : (size_t)len == answer.iov_len ? 0 : -EPROTO;
 }
 
-static int ask(uint64_t process, const struct request *request, size_t count, struct msghdr *answer)
+static int ask(uint64_t process, const struct request *request, size_t count, struct iovec answer,
+	       struct gv_local_fds with)
 {
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return -errno;
 
-	int ret = converse(fd, process, request, count, answer);
+	int ret = converse(fd, process, request, count, answer, with);
 
 	close(fd);
 	return ret;
@@ -240,25 +211,19 @@ static int ask(uint64_t process, const struct request *request, size_t count, st
 
 int gv_cu_borrow(uint64_t process, uint64_t addr, uint64_t known, struct gv_cu_loan *loan)
 {
-	union descriptor control = { .space = "" };
-	struct msghdr answer = { .msg_iov = &(struct iovec){ loan, sizeof(*loan) },
-				 .msg_iovlen = 1,
-				 .msg_control = &control,
-				 .msg_controllen = CMSG_LEN(sizeof(int)) };
-	int ret = ask(process, &(struct request){ true, known, { addr } }, 1, &answer);
+	int fd = -1;
+	int ret = ask(process, &(struct request){ true, known, { addr } }, 1,
+		      (struct iovec){ loan, sizeof(*loan) }, (struct gv_local_fds){ &fd, 1 });
 
-	loan->fd = -1;
-	if (control.header.cmsg_type == SCM_RIGHTS)
-		memcpy(&loan->fd, CMSG_DATA(&control.header), sizeof(loan->fd));
+	loan->fd = fd;
 	return ret;
 }
 
 int gv_cu_inquire(uint64_t process, uint64_t *addrs, size_t count)
 {
 	struct request request = { 0 };
-	struct msghdr answer = { .msg_iov = &(struct iovec){ addrs, count * sizeof(*addrs) },
-				 .msg_iovlen = 1 };
+	const struct iovec answer = { addrs, count * sizeof(*addrs) };
 
 	memcpy(request.addrs, addrs, count * sizeof(*addrs));
-	return ask(process, &request, count, &answer);
+	return ask(process, &request, count, answer, (struct gv_local_fds){ 0 });
 }
