@@ -31,22 +31,27 @@ void gv_service_unlock(void)
 
 static void *serve(void *unused)
 {
-	for (;;) {
+	for (bool stopped = false; !stopped;) {
 		struct epoll_event event;
 
 		if (epoll_wait(service.epoll, &event, 1, -1) != 1)
 			continue;
 		if (event.data.fd == service.stop)
-			return NULL;
+			break;
 		/* The descriptor may have a new owner by now, so ask again under the lock. */
 		gv_service_lock();
-		if (epoll_wait(service.epoll, &event, 1, 0) == 1 && event.data.fd != service.stop) {
-			struct gv_watch *watch = service.watches[event.data.fd];
+		if (epoll_wait(service.epoll, &event, 1, 0) == 1) {
+			/* Ready descriptors take turns, so the stop may only ever come here. */
+			stopped = event.data.fd == service.stop;
+			if (!stopped) {
+				struct gv_watch *watch = service.watches[event.data.fd];
 
-			watch->ready(watch);
+				watch->ready(watch);
+			}
 		}
 		gv_service_unlock();
 	}
+	return NULL;
 }
 
 static int poll_descriptor(int fd)
